@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# JAX's CUDA 13 build needs driver 580 or later. Override with CUDA=cuda12, or CUDA= for none.
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9][0-9]*\)\..*/\1/p')
+CUDA ?= $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda13 || echo cuda12))
+INSTALLED := .venv/installed$(CUDA)
+comma := ,
+
+.PHONY: train test setup
+
+train: setup
+	$(BIN)/python train.py --config configs/demo.py --workdir runs/demo
+
+test: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable '.[dev$(if $(CUDA),$(comma)$(CUDA))]'
+	touch $@

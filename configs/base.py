@@ -1,0 +1,102 @@
+"""Every key and its default: YOLOv5s with YOLOv5's recipe. The other configs start from this."""
+
+from ml_collections import ConfigDict, FieldReference
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.seed = 0  # weights, order and augmentation; never the split
+    config.epochs = 100  # passes over the training images
+    config.patience = 100  # stop after this many epochs without a better validation score
+    config.batch_size = 16  # over all devices
+    # One side or (height, width), divisible by 32. Images are fitted inside it, undistorted.
+    config.image_size = FieldReference(640, field_type=object)
+    config.precision = "auto"  # float32 on a CPU, else bfloat16; or name either
+    config.parallel = "jit"  # or pmap
+
+    config.data = data = ConfigDict()
+    data.path = ""  # a folder of images and Pascal VOC XML, or synthetic://COUNT
+    data.splits = ""  # a folder with train.txt, val.txt and test.txt; empty makes a split
+    data.split_seed = 0
+    data.val_fraction = 0.1
+    data.test_fraction = 0.1
+    data.pipeline = "auto"  # resident if the images fit in device memory, else tfdata
+    data.augment_on = "auto"  # tfdata only: host (inside tf.data) or device (inside the step)
+
+    config.model = model = ConfigDict()
+    model.channels = 3  # or 1
+    model.widths = (32, 64, 128, 256, 512)  # the stem, then strides 4, 8, 16 and 32
+    model.depths = (1, 2, 3, 1)  # bottlenecks in each backbone stage
+    model.neck_widths = (128, 256, 512)  # the outputs at strides 8, 16 and 32
+    model.neck_depth = 1
+    model.stem = "conv"  # or focus
+    model.ghost = False  # GhostConv for every free-standing convolution but the stem
+    model.deformable = False  # DCNv2 for the backbone's four strided convolutions
+    model.backbone_block = "c3"  # or cg2, csbl
+    model.neck_block = "c3"  # or cg2, csbl
+    model.cbam = False  # CBAM before the pyramid
+    model.pyramid = "sppf"  # or sppf_a, atpf
+    model.attention = "ca"  # inside ATPF; or se, cbam, eca
+    model.upsample = "nearest"  # or carafe
+    model.fusion = "concat"  # or weighted_last (the last concatenation), bifpn (weighted sums)
+    model.asff = False  # ASFF before the head
+
+    config.anchors = anchors = ConfigDict()
+    # (width, height) in pixels, three each for strides 8, 16 and 32.
+    anchors.sizes = (
+        ((10, 13), (16, 30), (33, 23)),
+        ((30, 61), (62, 45), (59, 119)),
+        ((116, 90), (156, 198), (373, 326)),
+    )
+    anchors.fit = True  # fit new ones when these cover 98% of the training boxes or less
+    anchors.max_ratio = 4.0  # a box matches an anchor when both sides are within this factor
+
+    config.loss = loss = ConfigDict()
+    loss.box = 0.05
+    loss.objectness = 1.0  # times (image area / 640²)
+    loss.classes = 0.5  # times (classes / 80)
+
+    config.optimiser = optimiser = ConfigDict()
+    optimiser.learning_rate = 0.01
+    optimiser.final_fraction = 0.01  # the rate falls linearly to this share of itself
+    optimiser.momentum = 0.937  # Nesterov
+    optimiser.weight_decay = 0.0005  # not on biases or batch-norm scales
+    optimiser.nominal_batch = 64  # gradients are summed until about this many images are seen
+    optimiser.clip_norm = 10.0
+    optimiser.warmup_epochs = 3.0
+    optimiser.warmup_min_steps = 100
+    optimiser.warmup_momentum = 0.8
+    optimiser.warmup_bias_rate = 0.1  # biases warm up from here, all else from 0
+    optimiser.ema_decay = 0.9999
+    optimiser.ema_ramp = 2000.0  # after update t the decay is ema_decay * (1 - exp(-t / ema_ramp))
+
+    config.augment = augment = ConfigDict()
+    augment.mosaic = 1.0  # probability
+    augment.scale = 0.5  # 1 ± this
+    augment.translate = 0.1  # ± this share of the image
+    augment.rotate = 0.0  # ± degrees
+    augment.hue = 0.015  # each HSV channel is multiplied by 1 ± its value
+    augment.saturation = 0.7
+    augment.value = 0.4
+    augment.flip_horizontal = 0.5  # probability
+    augment.flip_vertical = 0.0  # probability
+
+    # Steel strip image enhancement: fixed variants of each training image.
+    augment.ssie = ssie = ConfigDict()
+    ssie.copies = 0  # variants beside the original; 0 is off, and the paper has 9
+    ssie.crop = 0.5  # the probability of each operation in a variant
+    ssie.translate = 0.5
+    ssie.brightness = 0.5
+    ssie.noise = 0.5
+    ssie.rotate = 0.5
+    ssie.mirror = 0.5
+    ssie.cutout = 0.5
+    ssie.equalise = 0.0  # histogram equalisation, which the paper only mentions
+
+    # These are stored with the model, and serve validation, eval and predict alike.
+    config.inference = inference = ConfigDict()
+    inference.border = 16  # grey pixels on each side of image_size; a multiple of 16
+    inference.nms_iou = 0.6
+    inference.max_detections = 300
+    inference.threshold = 0.25  # predict's default; scoring takes everything above 0.001
+    return config

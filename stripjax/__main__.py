@@ -1,0 +1,5 @@
+import sys
+
+from stripjax.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,85 @@
+"""What each command calls and prints. Each imports what it needs, since JAX is slow to load."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from stripjax import config as configs
+from stripjax.console import say
+from stripjax.errors import InputError
+from stripjax.evaluation.scores import format_table
+
+
+def _config(args: Namespace) -> ConfigDict:
+    config = configs.load_config(args.config)
+    for key, text in args.overrides:
+        configs.override(config, key, text)
+    configs.check(config)
+    return config
+
+
+def run_train(args: Namespace) -> None:
+    config = _config(args)
+    from stripjax.data.synthetic import NOTICE
+    from stripjax.training.run import train
+    from stripjax.training.workdir import MODEL, REPORT
+
+    workdir = args.workdir or Path("runs", Path(args.config).stem)
+    results = train(config, workdir)
+    print(f"\nTest scores of epoch {results['best_epoch']}, the best on validation:")
+    print(format_table(results["test"]))
+    print(f"\nModel:  {workdir / MODEL}\nReport: {workdir / REPORT}")
+    if results["synthetic"]:
+        print(f"\n{NOTICE}")
+
+
+def run_info(args: Namespace) -> None:
+    config = _config(args)
+    if args.classes < 1:
+        raise InputError(f"--classes: must be 1 or more, not {args.classes}")
+    from stripjax.models.architecture import Architecture
+    from stripjax.models.cost import describe
+    from stripjax.models.network import Network
+
+    height, width = configs.image_shape(config)
+    network = Network(Architecture(**config.model), args.classes)
+    info = describe(network, (height, width, config.model.channels))
+    if args.json:
+        print(json.dumps({**info, "classes": args.classes, "image_size": [height, width]}))
+        return
+    print(f"{'layer':<24}{'output':>16}{'parameters':>13}{'GFLOPs':>9}")
+    for layer in info["layers"]:
+        output = "x".join(map(str, layer["output"]))
+        print(f"{layer['name']:<24}{output:>16}{layer['parameters']:>13,}{layer['gflops']:>9.2f}")
+    print(
+        f"\n{info['parameters']:,} parameters and {info['gflops']:.1f} GFLOPs, "
+        f"for {args.classes} classes at {height}x{width}"
+    )
+
+
+def run_eval(args: Namespace) -> None:
+    from stripjax.evaluation.evaluate import evaluate_model, evaluate_predictions
+
+    evaluate = evaluate_model if args.model else evaluate_predictions
+    summary = evaluate(args.model or args.predictions, args.data, args.splits, args.split)
+    heading = f"{summary['images']} images ({summary['split']})"
+    print(json.dumps(summary) if args.json else f"{heading}\n{format_table(summary)}")
+
+
+def run_predict(args: Namespace) -> None:
+    from stripjax.inference.predict import predict_files
+
+    images = []
+    for image in predict_files(args.model, args.inputs, args.threshold, args.out):
+        images.append(image)
+        if not args.json:
+            print(f"{image['path']}: {len(image['detections'])} found")
+            for found in image["detections"]:
+                box = " ".join(f"{value:.0f}" for value in found["box"])
+                print(f"  {found['label']}  {found['score']:.2f}  [{box}]")
+    if args.json:
+        print(json.dumps({"images": images}))
+    if args.out:
+        say(f"Wrote predictions.json and {len(images)} picture(s) to {args.out}")

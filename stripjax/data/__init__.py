@@ -1,0 +1,1 @@
+"""Annotations, images, splits, augmentation and the two input pipelines."""

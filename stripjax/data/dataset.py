@@ -1,0 +1,22 @@
+"""Labelled images, whatever format they were read from."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sample:
+    name: str  # the image's file stem, unique in its dataset
+    path: Path
+    shape: tuple[int, int]  # height, width
+    boxes: np.ndarray  # (N, 4): x1, y1, x2, y2 in the image's pixels
+    labels: np.ndarray  # (N,): positions in `Dataset.classes`
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    folder: Path
+    classes: tuple[str, ...]  # sorted
+    samples: tuple[Sample, ...]  # sorted by name

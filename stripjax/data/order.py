@@ -1,0 +1,48 @@
+"""Which images and which randomness each step gets, as a function of the seed and the step."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+TILES = 4
+
+
+class Plan(NamedTuple):
+    """What decides one augmented image; or a batch of them, with a leading axis."""
+
+    indices: Any  # (TILES,) the image, then its mosaic partners
+    variants: Any  # (TILES,) each one's SSIE variant; 0 is the original
+    seed: Any  # the run's seed, which with an index and a variant fixes that variant
+    key: Any  # (2,) key data for everything else
+
+
+@functools.lru_cache(maxsize=4)
+def _permutation(seed: int, lap: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, 0, lap]).permutation(count)
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """Cuts consecutive permutations of the images into full batches."""
+
+    seed: int
+    images: int
+    batch_size: int
+    ssie_copies: int
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-self.images // self.batch_size)
+
+    def plan(self, step: int) -> Plan:
+        size = self.batch_size
+        rng = np.random.default_rng([self.seed, 1, step])
+        indices = rng.integers(self.images, size=(size, TILES), dtype=np.int32)
+        for row in range(size):
+            lap, position = divmod(step * size + row, self.images)
+            indices[row, 0] = _permutation(self.seed, lap, self.images)[position]
+        key = rng.integers(2**32, size=(size, 2), dtype=np.uint32)
+        variants = rng.integers(self.ssie_copies + 1, size=(size, TILES), dtype=np.int32)
+        return Plan(indices, variants, np.full(size, self.seed, np.uint32), key)

@@ -1,0 +1,60 @@
+"""The pipeline for data of any size: `tf.data` streams images from disk."""
+
+import os
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import Any
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+import tensorflow as tf
+from jax.experimental import jax2tf
+
+from stripjax.data.augment import Augmentation, Batch, augment
+from stripjax.data.order import TILES, Order, Plan
+from stripjax.data.sources import Source, Sources
+
+tf.config.set_visible_devices([], "GPU")
+
+
+def _from_numpy(function: Callable[[int], Any], like: Any) -> Callable[[tf.Tensor], Any]:
+    """Wraps a function from a number to a named tuple of arrays shaped as `like`."""
+
+    def call(number: tf.Tensor) -> Any:
+        types = [tf.as_dtype(array.dtype) for array in like]
+        results = tf.numpy_function(lambda n: list(function(int(n))), [number], types, False)
+        return type(like)(*map(tf.ensure_shape, results, [array.shape for array in like]))
+
+    return tf.autograph.experimental.do_not_convert(call)
+
+
+class TfDataPipeline:
+    """With `on_host`, the augmentation runs inside `tf.data`; otherwise inside the step."""
+
+    def __init__(
+        self, sources: Sources, order: Order, augmentation: Augmentation, on_host: bool
+    ) -> None:
+        self._sources, self._order, self._on_host = sources, order, on_host
+        self._augment = partial(augment, augmentation)
+        self.name = f"tfdata, augmenting on the {'host' if on_host else 'device'}"
+
+    def store(self) -> tuple[()]:
+        return ()
+
+    def feeds(self, start: int, stop: int) -> Generator[Any, None, None]:
+        parallel = {"num_parallel_calls": tf.data.AUTOTUNE, "deterministic": True}
+        plans = tf.data.Dataset.range(start, stop)
+        plans = plans.map(_from_numpy(self._order.plan, self._order.plan(start)))
+        indices = plans.map(lambda plan: tf.reshape(plan.indices, [-1])).unbatch()
+        sources = indices.map(_from_numpy(self._sources.load, self._sources.blank()), **parallel)
+        sources = sources.batch(TILES, drop_remainder=True)
+        feeds = tf.data.Dataset.zip(sources.batch(self._order.batch_size, True), plans)
+        if self._on_host:
+            converted = jax2tf.convert(
+                self._augment, with_gradient=False, native_serialization_platforms=["cpu"]
+            )
+            feeds = feeds.map(tf.autograph.experimental.do_not_convert(converted), **parallel)
+        yield from feeds.prefetch(2).as_numpy_iterator()
+
+    def finish(self, store: tuple[()], feed: Batch | tuple[Source, Plan]) -> Batch:
+        return feed if isinstance(feed, Batch) else self._augment(*feed)

@@ -1,0 +1,9 @@
+"""The errors that the command line reports in one line."""
+
+
+class InputError(ValueError):
+    """A file, folder or setting cannot be used. The message names it and the cause."""
+
+
+class TrainingError(RuntimeError):
+    """A run cannot go on. What it has saved is intact."""

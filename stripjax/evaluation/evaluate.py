@@ -1,0 +1,82 @@
+"""Scoring a model or a predictions file on a folder of labelled images."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stripjax.console import say
+from stripjax.data.dataset import Dataset, Sample
+from stripjax.data.images import survey
+from stripjax.data.splits import SPLITS, names_digest, read_names, read_split
+from stripjax.data.voc import read_voc
+from stripjax.errors import InputError
+from stripjax.evaluation.predictions import read_predictions
+from stripjax.evaluation.scores import MIN_SCORE, score
+
+
+def evaluate_predictions(
+    predictions: Path, data: Path, splits: Path | None, split: str | None
+) -> dict[str, Any]:
+    dataset = read_voc(data)
+    split, samples = _choose(dataset, splits, split)
+    found = read_predictions(predictions, dataset, samples)
+    return {"split": split, **score(samples, found, dataset.classes).summary}
+
+
+def evaluate_model(
+    model: Path, data: Path, splits: Path | None, split: str | None
+) -> dict[str, Any]:
+    """Without `splits`, a model's own data is divided as in its run, and other data is not."""
+    # Imported here so that scoring a predictions file does without JAX.
+    from stripjax.inference.detector import Detector
+    from stripjax.inference.model_file import model_path
+
+    dataset = read_voc(data)
+    detector = Detector.load(model)
+    if splits is None and split != "all":
+        saved = model_path(model).parent / "splits"
+        if _lists_images_of(saved, dataset):
+            say(f"Using the run's split in {saved}")
+            splits = saved
+        elif detector.description.trained_on == names_digest(dataset):
+            raise InputError(f"{data}: {model} was trained on part of it; give the run's --splits")
+    split, samples = _choose(dataset, splits, split)
+    survey([sample.path for sample in samples])
+
+    # Classes are matched by name. Those that the model lacks come last, and score 0.
+    unknown = [name for name in dataset.classes if name not in detector.classes]
+    if len(unknown) == len(dataset.classes):
+        raise InputError(f"{data}: has none of the model's classes: {', '.join(detector.classes)}")
+    if unknown:
+        say(f"The model was not trained on: {', '.join(unknown)}")
+    classes = [*detector.classes, *unknown]
+    renumber = np.array([classes.index(name) for name in dataset.classes])
+    samples = [dataclasses.replace(s, labels=renumber[s.labels]) for s in samples]
+    found = detector([sample.path for sample in samples], MIN_SCORE)
+    return {"split": split, **score(samples, found, classes).summary}
+
+
+def _lists_images_of(splits: Path, dataset: Dataset) -> bool:
+    """Whether `dataset` holds most of the images in the saved split."""
+    files = [splits / f"{split}.txt" for split in SPLITS]
+    if not all(file.is_file() for file in files):
+        return False
+    listed = {name for file in files for name in read_names(file)}
+    return 2 * len(listed & {sample.name for sample in dataset.samples}) > len(listed)
+
+
+def _choose(
+    dataset: Dataset, splits: Path | None, split: str | None
+) -> tuple[str, Sequence[Sample]]:
+    split = split or ("test" if splits else "all")
+    samples: Sequence[Sample] = dataset.samples
+    if split != "all":
+        if splits is None:
+            raise InputError(f"--split {split}: needs --splits, the folder that holds {split}.txt")
+        samples = read_split(splits, split, dataset)
+    if not any(len(sample.boxes) for sample in samples):
+        raise InputError(f"{dataset.folder}: no boxes to score against in the split {split!r}")
+    return split, samples

@@ -1,0 +1,36 @@
+"""What a detector finds in one image."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Detections:
+    """Boxes as (x1, y1, x2, y2) in the image's own pixels, with the best score first."""
+
+    boxes: np.ndarray  # (N, 4)
+    scores: np.ndarray  # (N,)
+    class_ids: np.ndarray  # (N,) positions in `classes`
+    classes: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def labels(self) -> list[str]:
+        """Each detection's class name."""
+        return [self.classes[i] for i in self.class_ids]
+
+    def select(self, rows: np.ndarray) -> "Detections":
+        """The detections at the given positions, or where a mask is true."""
+        return Detections(self.boxes[rows], self.scores[rows], self.class_ids[rows], self.classes)
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [
+            {"box": box, "score": score, "label": label}
+            for box, score, label in zip(
+                self.boxes.tolist(), self.scores.tolist(), self.labels, strict=True
+            )
+        ]

@@ -1,0 +1,159 @@
+"""The Detector: images in, boxes out."""
+
+import copy
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import overload
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from stripjax import boxes as geometry
+from stripjax.data.images import read_image
+from stripjax.errors import InputError
+from stripjax.inference.detections import Detections
+from stripjax.inference.model_file import Description, model_path, read_model
+from stripjax.models.head import decode
+from stripjax.models.network import Network, Variables, network_input
+from stripjax.ops.nms import Kept, nms
+from stripjax.runtime import cache_compilations
+
+Image = str | os.PathLike[str] | np.ndarray
+Shape = tuple[int, ...]
+
+
+class Detector:
+    """A trained model with its preprocessing.
+
+    >>> detector = Detector.load("runs/demo")  # doctest: +SKIP
+    >>> found = detector("strip.jpg")  # doctest: +SKIP
+    >>> found.boxes, found.scores, found.labels  # doctest: +SKIP
+    """
+
+    def __init__(
+        self, model: nn.Module, description: Description, variables: Variables, precision: str
+    ) -> None:
+        self.description = description
+        self.batch_size = 4 if jax.default_backend() == "cpu" else 32
+        self._variables = jax.device_put(variables)
+        self._anchors = jnp.asarray(np.array(description.anchors, np.float32))
+
+        def detect(
+            variables: Variables, anchors: jax.Array, canvases: jax.Array, threshold: jax.Array
+        ) -> Kept:
+            levels = model.apply(variables, network_input(canvases, precision), train=False)
+            boxes, scores = decode(levels, anchors)  # type: ignore[arg-type]
+            return nms(boxes, scores, threshold, description.nms_iou, description.max_detections)
+
+        self._detect = jax.jit(detect)
+
+    @classmethod
+    def load(
+        cls, path: str | Path, model: nn.Module | None = None, precision: str = "auto"
+    ) -> "Detector":
+        """Opens a workdir or a `model.safetensors`.
+
+        Args:
+            path: the workdir or the file.
+            model: your own Flax module, if you trained one. The file holds only its weights.
+            precision: "float32", "bfloat16", or "auto" for float32 only on a CPU.
+        """
+        cache_compilations()
+        path = model_path(path)
+        description, variables = read_model(path)
+        if model is None:
+            if description.architecture is None:
+                raise InputError(
+                    f"{path}: holds the weights of your own module; "
+                    "open it with Detector.load(path, model=module)"
+                )
+            model = Network(description.architecture, len(description.classes))
+        return cls(model, description, variables, precision)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.description.classes
+
+    def with_variables(self, variables: Variables) -> "Detector":
+        """A detector with other weights, sharing this one's compiled programs."""
+        other = copy.copy(self)
+        other._variables = jax.device_put(variables)
+        return other
+
+    @overload
+    def __call__(self, images: str | Path, threshold: float | None = None) -> Detections: ...
+    @overload
+    def __call__(
+        self, images: np.ndarray, threshold: float | None = None
+    ) -> Detections | list[Detections]: ...
+    @overload
+    def __call__(
+        self, images: Iterable[Image], threshold: float | None = None
+    ) -> list[Detections]: ...
+    def __call__(
+        self, images: Image | Iterable[Image], threshold: float | None = None
+    ) -> Detections | list[Detections]:
+        """Detects in one image, or in each of a list or a (B, H, W, C) array.
+
+        Args:
+            images: paths, or uint8 arrays of any size: (H, W), (H, W, 1), RGB or RGBA.
+            threshold: the score to exceed; by default the model's own.
+        """
+        if isinstance(images, str | os.PathLike) or getattr(images, "ndim", 4) < 4:
+            return next(self.stream([images], threshold))  # type: ignore[list-item]
+        return list(self.stream(list(images), threshold))
+
+    def stream(
+        self, images: Sequence[Image], threshold: float | None = None
+    ) -> Iterator[Detections]:
+        """Yields each image's detections in turn, decoding the next batch while one is computed."""
+        threshold = self.description.threshold if threshold is None else threshold
+        if not 0 <= threshold <= 1:
+            raise InputError(f"threshold: must be from 0 to 1, not {threshold}")
+        # Two batch sizes, so that there are only ever two programs to compile.
+        size = 1 if len(images) == 1 else self.batch_size
+        running: deque[tuple[Kept, list[Shape]]] = deque()
+        with ThreadPoolExecutor() as pool:
+            for start in range(0, len(images), size):
+                chunk = images[start : start + size]
+                prepared = list((pool.map if size > 1 else map)(self._prepare, chunk))
+                canvases = [canvas for canvas, _ in prepared]
+                batch = np.stack(canvases + canvases[-1:] * (size - len(chunk)))
+                kept = self._detect(self._variables, self._anchors, batch, np.float32(threshold))
+                running.append((kept, [shape for _, shape in prepared]))
+                if len(running) > 1:
+                    yield from self._collect(*running.popleft())
+        if running:
+            yield from self._collect(*running.popleft())
+
+    def _prepare(self, image: Image) -> tuple[np.ndarray, Shape]:
+        pixels = (
+            read_image(Path(image)) if isinstance(image, str | os.PathLike) else _checked(image)
+        )
+        return self.description.preprocessing.to_canvas(pixels), pixels.shape
+
+    def _collect(self, kept: Kept, shapes: list[Shape]) -> Iterator[Detections]:
+        all_boxes, all_scores, all_labels = jax.device_get(kept)
+        for boxes, scores, labels, shape in zip(
+            all_boxes, all_scores, all_labels, shapes, strict=False
+        ):
+            boxes = self.description.preprocessing.to_image(boxes, shape)
+            found = Detections(boxes, scores.astype(float), labels.astype(int), self.classes)
+            yield found.select((scores > 0) & (geometry.area(boxes) > 0))
+
+
+def _checked(image: np.ndarray) -> np.ndarray:
+    image = np.asarray(image)
+    pixels = image[..., None] if image.ndim == 2 else image
+    usable = pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4) and pixels.size > 0
+    if not usable or pixels.dtype != np.uint8:
+        raise InputError(
+            f"image array: needs uint8 of shape (H, W) or (H, W, 1, 3 or 4 channels), "
+            f"not {image.dtype} of shape {image.shape}"
+        )
+    return pixels[..., :3]

@@ -1,0 +1,1 @@
+"""Backbone, neck and head. Their layer names are part of the stored formats."""

@@ -1,0 +1,57 @@
+"""The switches that choose a network. The defaults are YOLOv5s."""
+
+import dataclasses
+
+from stripjax.errors import InputError
+
+STRIDES = (8, 16, 32)
+
+_CHOICES = {
+    "channels": (1, 3),
+    "stem": ("conv", "focus"),
+    "backbone_block": ("c3", "cg2", "csbl"),
+    "neck_block": ("c3", "cg2", "csbl"),
+    "pyramid": ("sppf", "sppf_a", "atpf"),
+    "attention": ("ca", "se", "cbam", "eca"),
+    "upsample": ("nearest", "carafe"),
+    "fusion": ("concat", "weighted_last", "bifpn"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """The `model` section of a config; `configs/base.py` explains each field."""
+
+    channels: int = 3
+    widths: tuple[int, ...] = (32, 64, 128, 256, 512)
+    depths: tuple[int, ...] = (1, 2, 3, 1)
+    neck_widths: tuple[int, ...] = (128, 256, 512)
+    neck_depth: int = 1
+    stem: str = "conv"
+    ghost: bool = False
+    deformable: bool = False
+    backbone_block: str = "c3"
+    neck_block: str = "c3"
+    cbam: bool = False
+    pyramid: str = "sppf"
+    attention: str = "ca"
+    upsample: str = "nearest"
+    fusion: str = "concat"
+    asff: bool = False
+
+    def __post_init__(self) -> None:
+        for key, choices in _CHOICES.items():
+            if (value := getattr(self, key)) not in choices:
+                raise InputError(f"model.{key}: {value!r} is not one of {choices}")
+        for key, length, step in (("widths", 5, 2), ("neck_widths", 3, 2), ("depths", 4, 1)):
+            values = tuple(getattr(self, key))  # JSON gives lists, and Flax must hash this
+            object.__setattr__(self, key, values)
+            usable = all(isinstance(v, int) and v > 0 and v % step == 0 for v in values)
+            if len(values) != length or not usable:
+                kind = "positive even numbers" if step == 2 else "positive whole numbers"
+                raise InputError(f"model.{key}: needs {length} {kind}, not {values}")
+        if self.fusion == "bifpn" and self.widths[2:4] != self.neck_widths[:2]:
+            raise InputError(
+                f"model.fusion: bifpn sums its inputs, so model.widths[2:4] {self.widths[2:4]} "
+                f"must equal model.neck_widths[:2] {self.neck_widths[:2]}"
+            )

@@ -1,0 +1,32 @@
+"""The backbone: from an image to features at strides 8, 16 and 32."""
+
+import flax.linen as nn
+from jax import Array
+
+from stripjax.models.architecture import Architecture
+from stripjax.nn.attention import CBAM
+from stripjax.nn.conv import Conv, DeformableConv, GhostConv, Stem
+from stripjax.nn.pyramids import ATPF, SPPF
+from stripjax.nn.stages import stage
+
+
+class Backbone(nn.Module):
+    architecture: Architecture
+
+    @nn.compact
+    def __call__(self, images: Array, train: bool) -> tuple[Array, Array, Array]:
+        a = self.architecture
+        down = DeformableConv if a.deformable else GhostConv if a.ghost else Conv
+        x = Stem(a.widths[0], a.channels, a.stem == "focus", name="stem")(images, train)
+        outputs = {}
+        for level, width, depth in zip((2, 3, 4, 5), a.widths[1:], a.depths, strict=True):
+            x = down(width, 3, 2, name=f"down{level}")(x, train)
+            x = stage(a.backbone_block, width, depth, True, f"stage{level}")(x, train)
+            outputs[level] = x
+        if a.cbam:
+            x = CBAM(name="cbam")(x, train)
+        if a.pyramid == "atpf":
+            x = ATPF(a.attention, name="pyramid")(x, train)
+        else:
+            x = SPPF(advanced=a.pyramid == "sppf_a", name="pyramid")(x, train)
+        return outputs[3], outputs[4], x

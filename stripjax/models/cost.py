@@ -1,0 +1,73 @@
+"""A network's parameters and arithmetic, by layer, found without running it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+from stripjax.nn.conv import DepthwiseConv
+
+
+def count_parameters(params: Any) -> int:
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))
+
+
+def _multiply_adds(jaxpr: Jaxpr, scope: str = "") -> Iterator[tuple[list[str], int]]:
+    """The module path and size of each convolution and matrix product."""
+    for equation in jaxpr.eqns:
+        path = f"{scope}/{equation.source_info.name_stack}"
+        shapes = [v.aval.shape for v in (*equation.outvars, *equation.invars)]  # type: ignore[attr-defined]
+        dimensions: Any = equation.params.get("dimension_numbers")
+        if equation.primitive.name == "dot_general":
+            each = math.prod(shapes[1][axis] for axis in dimensions[0][0])
+            yield path.strip("/").split("/")[1:], math.prod(shapes[0]) * each
+        elif equation.primitive.name == "conv_general_dilated":
+            each = math.prod(shapes[2]) // shapes[2][dimensions.rhs_spec[0]]
+            yield path.strip("/").split("/")[1:], math.prod(shapes[0]) * each
+        for inner in jaxprs_in_params(equation.params):
+            yield from _multiply_adds(inner, path)
+
+
+def describe(model: nn.Module, image_shape: tuple[int, int, int]) -> dict[str, Any]:
+    """`parameters`, `gflops` and `layers` for one image, with a multiply-add as 2 FLOPs.
+
+    Convolutions and matrix products count; normalisation, activations and sampling do not.
+    """
+    images = jax.ShapeDtypeStruct((1, *image_shape), jnp.float32)
+    variables = jax.eval_shape(model.init, jax.random.key(0), images)
+    outputs: dict[tuple[str, ...], tuple[int, ...]] = {}
+    work: Counter[tuple[str, ...]] = Counter()
+
+    def record(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        result, module = method(*args, **kwargs), context.module
+        if isinstance(module, DepthwiseConv):  # made of slices, which the count below cannot see
+            work[module.path[:2]] += result.size * module.size**2
+        if isinstance(result, jax.Array) and len(module.path) <= 2:
+            outputs[module.path] = result.shape[1:]
+        return result
+
+    with nn.intercept_methods(record):
+        jaxpr = jax.make_jaxpr(model.apply)(variables, images).jaxpr
+    for path, count in _multiply_adds(jaxpr):
+        work[tuple(path[:2])] += count
+
+    layers = []
+    for names, shape in outputs.items():
+        params = variables["params"]
+        for name in names:
+            params = params[name]
+        layers.append(
+            {
+                "name": "/".join(names),
+                "output": list(shape),
+                "parameters": count_parameters(params),
+                "gflops": 2 * work[names] / 1e9,
+            }
+        )
+    parameters = count_parameters(variables["params"])
+    return {"parameters": parameters, "gflops": 2 * work.total() / 1e9, "layers": layers}

@@ -1,0 +1,41 @@
+"""The whole network. YOLOv5s, CG-Net and YOLOv5s-FPD are three settings of it."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from stripjax.errors import InputError
+from stripjax.models.architecture import STRIDES, Architecture
+from stripjax.models.backbone import Backbone
+from stripjax.models.head import Head
+from stripjax.models.neck import Neck
+
+Variables = dict[str, Any]
+
+
+class Network(nn.Module):
+    """Maps (B, H, W, channels) images in 0..1 to the head's outputs at strides 8, 16 and 32."""
+
+    architecture: Architecture
+    classes: int
+
+    @nn.compact
+    def __call__(self, images: Array, train: bool = False) -> list[Array]:
+        if any(side % STRIDES[-1] for side in images.shape[1:3]):
+            raise InputError(f"images of {images.shape[1:3]} px: sides must be divisible by 32")
+        levels = Backbone(self.architecture, name="backbone")(images, train)
+        levels = Neck(self.architecture, name="neck")(levels, train)
+        return [
+            Head(self.classes, stride, name=f"head{i + 3}")(x)
+            for i, (x, stride) in enumerate(zip(levels, STRIDES, strict=True))
+        ]
+
+
+def network_input(images: Array, precision: str = "auto") -> Array:
+    """Scales uint8 images to 0..1 in the dtype to compute in: "auto" is float32 only on a CPU."""
+    if precision == "auto":
+        precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    return (images.astype(jnp.float32) / 255).astype(precision)

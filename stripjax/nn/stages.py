@@ -1,0 +1,57 @@
+"""The blocks that do most of the work at each scale: C3, CSBL and CG2."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from stripjax.nn.conv import Conv, GhostConv, SeparableConv
+
+
+class Bottleneck(nn.Module):
+    residual: bool
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        y = Conv(x.shape[-1], name="mix")(x, train)
+        y = Conv(x.shape[-1], 3, name="spatial")(y, train)
+        return x + y if self.residual else y
+
+
+class C3(nn.Module):
+    """Two half-width branches, one through `depth` bottlenecks. With `separable` it is CSBL."""
+
+    features: int
+    depth: int
+    residual: bool
+    separable: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        half = self.features // 2
+        y = Conv(half, name="main")(x, train)
+        for i in range(self.depth):
+            if self.separable:
+                y = SeparableConv(half, name=f"separable{i}")(y, train)
+            else:
+                y = Bottleneck(self.residual, name=f"bottleneck{i}")(y, train)
+        y = jnp.concatenate([y, Conv(half, name="bypass")(x, train)], axis=-1)
+        return Conv(self.features, name="out")(y, train)
+
+
+class CG2(nn.Module):
+    """CG-Net's replacement for C3: the sum of two full-width ghost branches."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        y = Conv(self.features, name="mix")(x, train)
+        y = GhostConv(self.features, name="main")(y, train)
+        return y + GhostConv(self.features, name="bypass")(x, train)
+
+
+def stage(kind: str, features: int, depth: int, residual: bool, name: str) -> nn.Module:
+    """Builds a "c3", "csbl" or "cg2" block. CG2 has no depth."""
+    if kind == "cg2":
+        return CG2(features, name=name)
+    return C3(features, depth, residual, separable=kind == "csbl", name=name)

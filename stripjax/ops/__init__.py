@@ -1,0 +1,1 @@
+"""Pure functions on channels-last arrays. Nothing here owns a parameter."""

@@ -1,0 +1,21 @@
+"""Max-pooling."""
+
+from functools import reduce
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def max_pool(x: Array, size: int, stride: int = 1) -> Array:
+    """Pools (B, H, W, C) over odd square windows, padded by size // 2 on every side.
+
+    Rows and then columns are reduced as maxima of shifted slices, whose gradient is much cheaper
+    than that of `reduce_window`. Tied values share the gradient.
+    """
+    for axis in (1, 2):
+        length = x.shape[axis]
+        padding = [(size // 2, size // 2) if a == axis else (0, 0) for a in range(4)]
+        padded = jnp.pad(x, padding, constant_values=-jnp.inf)
+        shifts = [lax.slice_in_dim(padded, i, i + length, stride, axis) for i in range(size)]
+        x = reduce(jnp.maximum, shifts)
+    return x

@@ -1,0 +1,105 @@
+"""Assembling a run's parts from its config and data. Nothing is compiled here."""
+
+import dataclasses
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from stripjax.config import image_shape
+from stripjax.data.augment import Augmentation
+from stripjax.data.order import Order
+from stripjax.data.pipeline import Pipeline, choose_pipeline
+from stripjax.data.prepare import TrainingData
+from stripjax.data.sources import Sources
+from stripjax.data.splits import names_digest
+from stripjax.errors import InputError
+from stripjax.inference.model_file import Description
+from stripjax.inference.preprocessing import Preprocessing
+from stripjax.models.architecture import STRIDES, Architecture
+from stripjax.models.head import ANCHORS_PER_LEVEL
+from stripjax.models.network import Network
+from stripjax.training.loss import LossSettings
+from stripjax.training.optimiser import Optimiser
+from stripjax.training.step import State, Step
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    config: ConfigDict
+    data: TrainingData
+    sources: Sources
+    order: Order
+    augmentation: Augmentation
+    pipeline: Pipeline
+    step: Step
+    architecture: Architecture | None  # None for a user's own module
+
+    @classmethod
+    def build(cls, config: ConfigDict, data: TrainingData, model: nn.Module | None) -> "Setup":
+        shape, classes = image_shape(config), len(data.dataset.classes)
+        channels = config.model.channels
+        stored_channels = 1 if data.grey else channels
+        architecture = None
+        if model is None:
+            architecture = Architecture(**config.model)
+            model = Network(architecture, classes)
+            channels = stored_channels  # our stem takes a grey image as one channel
+        else:
+            _check_outputs(model, (*shape, channels), classes)
+
+        sources = Sources(data.splits["train"], shape, stored_channels)
+        augmentation = Augmentation.from_config(config.augment, shape)
+        order = Order(config.seed, len(sources), config.batch_size, augmentation.ssie.copies)
+        pipeline = choose_pipeline(
+            config.data.pipeline, config.data.augment_on, sources, order, augmentation
+        )
+        optimiser = Optimiser(
+            **config.optimiser,
+            batch_size=config.batch_size,
+            epochs=config.epochs,
+            steps_per_epoch=order.steps_per_epoch,
+        )
+        loss = LossSettings(**config.loss, max_ratio=config.anchors.max_ratio)
+        step = Step(model, pipeline.finish, loss, optimiser, config.precision, channels)
+        return cls(config, data, sources, order, augmentation, pipeline, step, architecture)
+
+    def initial_state(self, seed: jax.Array, anchors: jax.Array) -> State:
+        return self.step.init(jax.random.key(seed), anchors, self.augmentation.shape)
+
+    def describe(self, anchors: np.ndarray) -> Description:
+        inference = self.config.inference
+        return Description(
+            architecture=self.architecture,
+            classes=self.data.dataset.classes,
+            anchors=anchors.tolist(),
+            preprocessing=Preprocessing(
+                *self.augmentation.shape, inference.border, self.config.model.channels
+            ),
+            nms_iou=inference.nms_iou,
+            max_detections=inference.max_detections,
+            threshold=inference.threshold,
+            trained_on=names_digest(self.data.dataset),
+        )
+
+
+def check_batch_size(batch_size: int) -> None:
+    count = jax.device_count()
+    if batch_size % count:
+        lower = batch_size // count * count
+        sizes = f"{lower} or {lower + count}" if lower else count
+        raise InputError(
+            f"batch_size: {batch_size} does not divide by {count} devices; try {sizes}"
+        )
+
+
+def _check_outputs(model: nn.Module, shape: tuple[int, int, int], classes: int) -> None:
+    outputs, _ = jax.eval_shape(
+        lambda: model.init_with_output(jax.random.key(0), jnp.zeros((1, *shape)), train=False)
+    )
+    found = [level.shape[1:] for level in jax.tree.leaves(outputs)]
+    wanted = [(shape[0] // s, shape[1] // s, ANCHORS_PER_LEVEL, 5 + classes) for s in STRIDES]
+    if found != wanted:
+        raise InputError(f"model: each image must give outputs of shapes {wanted}, not {found}")
