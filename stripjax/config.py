@@ -91,6 +91,7 @@ def override(config: ConfigDict, key: str, text: str) -> None:
     """Sets a dotted key from its spelling on the command line."""
     flat = flatten(config.to_dict())
     _require_known(key, flat)
+    value: Any
     try:
         if isinstance(flat[key], str):
             value = text
@@ -122,6 +123,8 @@ def check(config: ConfigDict) -> None:
     flat, known = flatten(config.to_dict()), flatten(load_config("base").to_dict())
     for key, value in flat.items():
         _require_known(key, known)
+        if value is None:
+            raise InputError(f"{key}: cannot be None; give a value like {known[key]!r}")
         if isinstance(value, int | float) and not (math.isfinite(value) and value >= 0):
             raise InputError(f"{key}: must be 0 or more, not {value}")
         chance = key.startswith("augment.ssie.") and key != "augment.ssie.copies"

@@ -10,8 +10,8 @@ from scipy.ndimage import gaussian_filter
 SCHEME = "synthetic://"
 SIDE = 128
 NOTICE = (
-    "These images are synthetic, and the scores say nothing about real steel. For real defects, get "
-    "NEU-DET from its authors at Northeastern University or from Kaggle "
+    "These images are synthetic, and the scores say nothing about real steel. For real defects, "
+    "get NEU-DET from its authors at Northeastern University or from Kaggle "
     "(kaustubhdikshit/neu-surface-defect-database), and pass its folder as --config.data.path."
 )
 
@@ -23,6 +23,10 @@ def _noise(rng: Random, shape: tuple[int, ...], blur: float | tuple[float, float
     return (field - field.mean()) / field.std()
 
 
+def _shape(rng: Random, heights: tuple[int, int], widths: tuple[int, int]) -> tuple[int, int]:
+    return int(rng.integers(*heights)), int(rng.integers(*widths))
+
+
 def _outline(shape: tuple[int, int], power: int) -> np.ndarray:
     """1 at the centre and 0 on a rounded shape that touches the sides; 2 gives an ellipse."""
     y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in shape), indexing="ij")
@@ -30,8 +34,7 @@ def _outline(shape: tuple[int, int], power: int) -> np.ndarray:
 
 
 def _area(rng: Random, low: int, high: int) -> np.ndarray:
-    height, width = rng.integers(low, high, 2)
-    return np.clip(_outline((height, width), 6) * 10, 0, 1)
+    return np.clip(_outline(_shape(rng, (low, high), (low, high)), 6) * 10, 0, 1)
 
 
 def _crazing(rng: Random) -> np.ndarray:
@@ -40,12 +43,12 @@ def _crazing(rng: Random) -> np.ndarray:
 
 
 def _inclusion(rng: Random) -> np.ndarray:
-    shape = rng.integers(24, 56), rng.integers(9, 17)
+    shape = _shape(rng, (24, 56), (9, 17))
     return -55 * np.clip(3 * _outline(shape, 2) + 0.15 * _noise(rng, shape, (4, 1)), 0, 1)
 
 
 def _patch(rng: Random) -> np.ndarray:
-    shape = rng.integers(24, 52), rng.integers(22, 44)
+    shape = _shape(rng, (24, 52), (22, 44))
     body = np.clip(6 * _outline(shape, 2) + 0.5 * _noise(rng, shape, 2.5), 0, 1)
     return body * (8 * _noise(rng, shape, 1) - 70)
 
@@ -62,7 +65,7 @@ def _scale(rng: Random) -> np.ndarray:
 
 
 def _scratch(rng: Random) -> np.ndarray:
-    length, width = rng.integers(36, 84), rng.integers(10, 16)
+    length, width = _shape(rng, (36, 84), (10, 16))
     track = np.linspace(3, width - 4, length)[:: rng.choice([-1, 1]), None]
     line = np.exp(-(((np.arange(width)[None] - track) / 1.6) ** 2))
     line *= 70 + 8 * _noise(rng, (length, 1), 3)

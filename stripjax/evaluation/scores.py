@@ -105,7 +105,7 @@ def score(
         for name, count in zip(classes, truths, strict=True)
     }
     curves, operating = {}, []
-    for class_id in np.flatnonzero(truths):
+    for class_id in np.flatnonzero(truths).tolist():
         name, count = classes[class_id], truths[class_id]
         strict, generous = (r.select(r.class_ids == class_id) for r in (coco, yolov5))
         steps = np.array(list(map(_coco_curve, *strict.curves(count))))
@@ -142,7 +142,7 @@ def confusion(
         overlaps = iou(found.boxes[:, None], sample.boxes[None])
         matches = match_greedily(overlaps, IOU_THRESHOLDS[:1])[:, 0]
         np.add.at(table, (np.append(sample.labels, classes)[matches], found.class_ids), 1)
-        np.add.at(table, (np.delete(sample.labels, matches[matches >= 0]), classes), 1)
+        np.add.at(table[:, classes], np.delete(sample.labels, matches[matches >= 0]), 1)
     return table
 
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 import flax.linen as nn
 import jax
@@ -93,7 +93,7 @@ class Detector:
     ) -> Detections | list[Detections]: ...
     @overload
     def __call__(
-        self, images: Iterable[Image], threshold: float | None = None
+        self, images: list[Any] | tuple[Image, ...], threshold: float | None = None
     ) -> list[Detections]: ...
     def __call__(
         self, images: Image | Iterable[Image], threshold: float | None = None

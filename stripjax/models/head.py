@@ -43,7 +43,7 @@ class Head(nn.Module):
         return y.reshape(*x.shape[:3], ANCHORS_PER_LEVEL, -1)
 
 
-def decode_boxes(outputs: Array, cells: Array, anchors: Array) -> Array:
+def decode_boxes(outputs: Array, cells: Array | int, anchors: Array) -> Array:
     """Boxes in cell units, from outputs, their cells' (x, y) and anchor sizes in cell units."""
     unit = 2 * nn.sigmoid(outputs[..., :4])
     return from_centres(unit[..., :2] - 0.5 + cells, unit[..., 2:] ** 2 * anchors)

@@ -26,8 +26,8 @@ class Network(nn.Module):
     def __call__(self, images: Array, train: bool = False) -> list[Array]:
         if any(side % STRIDES[-1] for side in images.shape[1:3]):
             raise InputError(f"images of {images.shape[1:3]} px: sides must be divisible by 32")
-        levels = Backbone(self.architecture, name="backbone")(images, train)
-        levels = Neck(self.architecture, name="neck")(levels, train)
+        features = Backbone(self.architecture, name="backbone")(images, train)
+        levels = Neck(self.architecture, name="neck")(features, train)
         return [
             Head(self.classes, stride, name=f"head{i + 3}")(x)
             for i, (x, stride) in enumerate(zip(levels, STRIDES, strict=True))

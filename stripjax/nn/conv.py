@@ -120,7 +120,7 @@ class Stem(nn.Module):
 
 
 class GhostConv(nn.Module):
-    """Half the features by `Conv`, the other half by a depthwise 5x5 of those (Han et al., 2020)."""
+    """Half the features by `Conv`, the rest by a depthwise 5x5 of those (Han et al., 2020)."""
 
     features: int
     size: int = 1

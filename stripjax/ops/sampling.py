@@ -7,7 +7,7 @@ from jax import Array
 def sample_bilinear(x: Array, rows: Array, columns: Array, gain: Array | float = 1.0) -> Array:
     """Reads (B, H, W, C) at fractional (B, ...) pixel indices, times `gain`; outside is zero."""
     b, h, w, c = x.shape
-    pixels = x.reshape(b * h * w, c)
+    pixels = jnp.asarray(x).reshape(b * h * w, c)
     first = (jnp.arange(b) * h * w).reshape((b,) + (1,) * (rows.ndim - 1))
     top, left = jnp.floor(rows), jnp.floor(columns)
     corners = []
