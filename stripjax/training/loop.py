@@ -22,11 +22,12 @@ from stripjax.training.anchors import fit_anchors
 from stripjax.training.checkpoints import Checkpoints, Progress
 from stripjax.training.logs import Logs
 from stripjax.training.loss import TERMS
+from stripjax.training.memory import KeptMemory
 from stripjax.training.setup import Setup
 from stripjax.training.step import Parallel, State
 from stripjax.training.workdir import CHECKPOINTS, MODEL
 
-# The host runs this many steps ahead, so the device never idles and the progress bar stays true.
+# The host runs this many steps ahead of a GPU, which never idles while the progress bar stays true.
 _STEPS_AHEAD = 4
 
 
@@ -62,14 +63,15 @@ class Loop:
             feeds = itertools.chain([first], source)
             say(f"Compiling for {count_parameters(state.variables['params']):,} parameters")
             clock = time.perf_counter()
-            self._parallel.compile(state, store, first)
+            step_bytes = self._parallel.compile(state, store, first)
             detector([sample.path for sample in setup.data.splits["val"][:2]])
             progress.compile_seconds += time.perf_counter() - clock
 
             logs = Logs(self._workdir, progress.history, config.epochs, steps * config.batch_size)
             stack.callback(logs.close)
+            memory = stack.enter_context(closing(KeptMemory(step_bytes)))
             while not self._finished(progress):
-                state, row = self._train_epoch(state, store, feeds, logs, progress)
+                state, row = self._train_epoch(state, store, feeds, logs, memory, progress)
                 row |= self._validate(detector, _ema(state), progress)
                 progress.history.append(row)
                 progress.wall_seconds = time.perf_counter() - origin
@@ -104,15 +106,23 @@ class Loop:
         return state, Progress(compile_seconds=time.perf_counter() - clock)
 
     def _train_epoch(
-        self, state: State, store: Any, feeds: Iterator[Any], logs: Logs, progress: Progress
+        self,
+        state: State,
+        store: Any,
+        feeds: Iterator[Any],
+        logs: Logs,
+        memory: KeptMemory,
+        progress: Progress,
     ) -> tuple[State, dict[str, Any]]:
         epoch, steps = len(progress.history) + 1, self._setup.order.steps_per_epoch
+        ahead = 0 if jax.default_backend() == "cpu" else _STEPS_AHEAD
         clock, losses = time.perf_counter(), []
         for feed in itertools.islice(feeds, steps):
             state, terms = self._parallel(state, store, feed)
             losses.append(terms)
-            if len(losses) > _STEPS_AHEAD:
-                losses[-1 - _STEPS_AHEAD].block_until_ready()
+            if len(losses) > ahead:
+                losses[-1 - ahead].block_until_ready()
+            memory.tidy()
             logs.advance(epoch, self._config.batch_size)
         means = np.mean(jax.device_get(losses), axis=0, dtype=float)
         seconds = time.perf_counter() - clock

@@ -1,7 +1,5 @@
 """A whole run: check, train, score, report."""
 
-import resource
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -22,6 +20,7 @@ from stripjax.files import read_json, write_json, write_whole
 from stripjax.inference.model_file import read_model
 from stripjax.models.cost import count_parameters
 from stripjax.training.loop import Loop, detect_and_score
+from stripjax.training.memory import peak_host_bytes, share_one_heap
 from stripjax.training.setup import Setup, check_batch_size
 from stripjax.training.workdir import MODEL, REPORT, RESULTS, claim
 
@@ -43,7 +42,7 @@ def train(
     """
     started = time.perf_counter()
     workdir = Path(workdir).expanduser()
-    runtime.reuse_freed_memory()
+    share_one_heap()
     runtime.cache_compilations()
     check(config)
     check_batch_size(config.batch_size)
@@ -81,7 +80,7 @@ def _train_and_report(setup: Setup, workdir: Path, started: float) -> dict[str, 
         "images_per_second": images / progress.step_seconds,
         "compile_seconds": progress.compile_seconds,
         "wall_seconds": progress.wall_seconds + time.perf_counter() - clock,
-        "peak_host_bytes": _peak_host_bytes(),
+        "peak_host_bytes": peak_host_bytes(),
     }
     report = render_report(
         title=workdir.resolve().name,
@@ -119,8 +118,3 @@ def _first_batch(setup: Setup) -> Batch:
 
 def _devices() -> str:
     return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
-
-
-def _peak_host_bytes() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024

@@ -107,9 +107,10 @@ class Parallel:
             feed = jax.tree.map(lambda a: a.reshape(self._count, -1, *a.shape[1:]), feed)
         return jax.device_put(feed, NamedSharding(self._mesh, PartitionSpec(BATCH_AXIS)))
 
-    def compile(self, state: Any, store: Any, feed: Any) -> None:
-        """Compiles now, so that the first call takes no longer than the others."""
-        self._function.lower(state, store, self._divide(feed)).compile()
+    def compile(self, state: Any, store: Any, feed: Any) -> int:
+        """Compiles now, not at the first call, and returns all devices' working memory in bytes."""
+        compiled = self._function.lower(state, store, self._divide(feed)).compile()
+        return compiled.memory_analysis().temp_size_in_bytes * self._count
 
     def __call__(self, state: Any, store: Any, feed: Any) -> Any:
         return self._function(state, store, self._divide(feed))
