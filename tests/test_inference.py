@@ -157,6 +157,13 @@ def test_eval_does_not_score_training_images_unasked(command, run, steel, tmp_pa
     assert json.loads(out)["images"] == 120
 
 
+def test_eval_refuses_a_test_list_that_the_run_trained_on(command, run, steel, tmp_path):
+    shutil.copy(run / "splits" / "train.txt", tmp_path / "test.txt")
+    status, _, err = command("eval", run, "--data", steel, "--splits", tmp_path)
+    assert status == 2
+    assert "96 of its test images" in err
+
+
 def test_eval_matches_classes_by_name(command, run, path, detector, tmp_path):
     best = detector(path, 0.05)
     write_labelled(tmp_path, "new", np.asarray(Image.open(path)), [(best.labels[0], best.boxes[0])])

@@ -69,13 +69,19 @@ def resize(image: np.ndarray, shape: tuple[int, int], channels: int) -> np.ndarr
     return _to_array(picture.resize(shape[::-1], method))
 
 
+def check_images(paths: Sequence[Path]) -> None:
+    """Decodes every image, so that a damaged one is found before any work starts."""
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda path: read_image(path).size, paths))
+
+
 class Contents(NamedTuple):
     grey: bool  # true also of a grey picture saved as RGB
     digest: str  # equal for equal pixels
 
 
 def survey(paths: Sequence[Path]) -> list[Contents]:
-    """Decodes every image, so that a damaged one is found before any work starts."""
+    """`check_images`, noting what each image holds."""
 
     def look(path: Path) -> Contents:
         image = read_image(path)

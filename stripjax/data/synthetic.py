@@ -12,7 +12,8 @@ SIDE = 128
 NOTICE = (
     "These images are synthetic, and the scores say nothing about real steel. For real defects, "
     "get NEU-DET from its authors at Northeastern University or from Kaggle "
-    "(kaustubhdikshit/neu-surface-defect-database), and pass its folder as --config.data.path."
+    "(kaustubhdikshit/neu-surface-defect-database), and train on it with "
+    "--config cgnet_neu --config.data.path=FOLDER."
 )
 
 Random = np.random.Generator

@@ -9,7 +9,7 @@ import numpy as np
 
 from stripjax.console import say
 from stripjax.data.dataset import Dataset, Sample
-from stripjax.data.images import survey
+from stripjax.data.images import check_images
 from stripjax.data.splits import SPLITS, names_digest, read_names, read_split
 from stripjax.data.voc import read_voc
 from stripjax.errors import InputError
@@ -36,15 +36,23 @@ def evaluate_model(
 
     dataset = read_voc(data)
     detector = Detector.load(model)
+    saved = model_path(model).parent / "splits"
+    own_data = _lists_images_of(saved, dataset)
     if splits is None and split != "all":
-        saved = model_path(model).parent / "splits"
-        if _lists_images_of(saved, dataset):
+        if own_data:
             say(f"Using the run's split in {saved}")
             splits = saved
         elif detector.description.trained_on == names_digest(dataset):
             raise InputError(f"{data}: {model} was trained on part of it; give the run's --splits")
     split, samples = _choose(dataset, splits, split)
-    survey([sample.path for sample in samples])
+    check_images([sample.path for sample in samples])
+    if own_data and split in ("val", "test"):
+        trained = saved / "train.txt"
+        if seen := sorted({sample.name for sample in samples} & set(read_names(trained))):
+            raise InputError(
+                f"{splits}: {len(seen)} of its {split} images, such as {seen[0]}, are in "
+                f"{trained}; leave out --splits to score the run's own held-out images"
+            )
 
     # Classes are matched by name. Those that the model lacks come last, and score 0.
     unknown = [name for name in dataset.classes if name not in detector.classes]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from stripjax.data.images import IMAGE_SUFFIXES, read_image, survey
+from stripjax.data.images import IMAGE_SUFFIXES, check_images, read_image
 from stripjax.errors import InputError
 from stripjax.files import find_files, write_json
 from stripjax.inference.detector import Detector
@@ -21,7 +21,7 @@ def predict_files(
     """Yields each image's `path` and `detections`. With `out`, also saves them, and pictures."""
     paths = _list_images(inputs)
     detector = Detector.load(model)
-    survey(paths)
+    check_images(paths)
     if out:
         out.mkdir(parents=True, exist_ok=True)
     taken = {str(path.resolve()).casefold() for path in paths}

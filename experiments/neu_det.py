@@ -1,0 +1,68 @@
+"""Trains the networks on NEU-DET, one after another, and prints their results as a table.
+
+    python experiments/neu_det.py NEU-DET SPLITS short          # 224 px, batch 16, 20 epochs
+    python experiments/neu_det.py NEU-DET SPLITS paper cgnet    # the paper's settings, for a GPU
+
+Finished runs are kept and interrupted ones resume. Any --config.KEY=VALUE is passed on.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+TRAIN = Path(__file__).parent.parent / "train.py"
+NETWORKS = {"yolov5s": "YOLOv5s", "cgnet": "CG-Net", "fpd": "YOLOv5s-FPD"}
+SETTINGS = {"short": {"image_size": 224, "batch_size": 16, "epochs": 20}, "paper": {}}
+HEADER = (
+    "| Network | mAP50 | mAP50-95 | YOLOv5 mAP50 | YOLOv5 mAP50-95 | Images/s | Compile, s "
+    "| Wall, min | Peak host memory, GB |\n|---" + "|--:" * 8 + "|"
+)
+
+
+def row(network: str, results: dict[str, Any]) -> str:
+    scores = ("map50", "map50_95", "yolov5_map50", "yolov5_map50_95")
+    cells = [
+        NETWORKS[network],
+        *(f"{results['test'][key]:.3f}" for key in scores),
+        f"{results['images_per_second']:.1f}",
+        f"{results['compile_seconds']:.0f}",
+        f"{results['wall_seconds'] / 60:.1f}",
+        f"{results['peak_host_bytes'] / 1e9:.1f}",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data")
+    parser.add_argument("splits")
+    parser.add_argument("settings", choices=SETTINGS)
+    parser.add_argument("networks", nargs="*", default=NETWORKS, help=", ".join(NETWORKS))
+    parser.add_argument("--out", type=Path, default=Path("runs"), help="holds the workdirs")
+    args, passed_on = parser.parse_known_args()
+    keys = {"data.path": args.data, "data.splits": args.splits, **SETTINGS[args.settings]}
+    flags = [f"--config.{key}={value}" for key, value in keys.items()] + passed_on
+
+    rows = []
+    for network in args.networks:
+        workdir = args.out / f"{network}-{args.settings}"
+        command = [sys.executable, str(TRAIN), f"--config={network}_neu", f"--workdir={workdir}"]
+        # Its own process and an empty cache, so that peak memory and compile time are the run's.
+        with tempfile.TemporaryDirectory() as cache:
+            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
+            if status := subprocess.call(command + flags, env=environment, stdout=sys.stderr):
+                return status
+        rows.append(row(network, json.loads((workdir / "results.json").read_bytes())))
+    print(HEADER, *rows, sep="\n")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,80 @@
+"""Files of every released format version must go on opening. Never regenerate `formats/`.
+
+`formats/v1.zip` is the workdir of `squares_config`, interrupted in its last epoch.
+"""
+
+import hashlib
+import json
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax.traverse_util import flatten_dict
+from helpers import ROOT, write_labelled
+
+import stripjax
+from stripjax.models.architecture import Architecture
+from stripjax.models.network import Network
+
+
+def square(i):
+    """An image with one light or dark square, made without a random generator."""
+    x, y, side = 7 * i % 37, 11 * i % 37, 16 + i % 11
+    pixels = np.full((64, 64), 128, np.uint8)
+    pixels[y : y + side, x : x + side] = (20, 235)[i % 2]
+    return pixels, [(("dark", "light")[i % 2], (x, y, x + side, y + side))]
+
+
+def squares_config(folder):
+    for i in range(80):
+        write_labelled(folder, f"{i:02}", *square(i))
+    config = stripjax.load_config("base")
+    config.data.path = str(folder)
+    config.epochs, config.batch_size, config.image_size = 60, 8, 64
+    config.optimiser.nominal_batch, config.loss.objectness, config.loss.classes = 24, 40, 8
+    config.augment.mosaic = config.augment.value = 0
+    config.model.channels, config.model.depths, config.model.neck_depth = 1, (1, 1, 1, 1), 0
+    config.model.widths, config.model.neck_widths = (4, 8, 8, 8, 8), (8, 8, 8)
+    return config
+
+
+@pytest.fixture
+def version_1(tmp_path):
+    shutil.unpack_archive(ROOT / "tests" / "formats" / "v1.zip", tmp_path / "run")
+    return tmp_path / "run"
+
+
+def test_a_version_1_model_finds_what_it_found(version_1):
+    expected = json.loads((version_1 / "expected.json").read_text())["detection"]
+    found = stripjax.Detector.load(version_1)(square(5)[0], 0.01).to_json()[0]
+    assert found["label"] == expected["label"]
+    assert found["box"] == pytest.approx(expected["box"], abs=0.01)
+    assert found["score"] == pytest.approx(expected["score"], abs=1e-4)
+
+
+def test_a_version_1_checkpoint_resumes_as_it_did(version_1, tmp_path, capsys):
+    stripjax.train(squares_config(tmp_path / "data"), version_1)
+    assert "Resuming after epoch 59" in capsys.readouterr().err
+    last = json.loads((version_1 / "metrics.jsonl").read_text().splitlines()[59])
+    expected = json.loads((version_1 / "expected.json").read_text())["last_loss"]
+    assert last["loss"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_newer_checkpoint_is_refused(version_1, tmp_path):
+    path = version_1 / "checkpoints" / "59" / "progress" / "metadata"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    with pytest.raises(stripjax.InputError, match="version 99 needs a newer"):
+        stripjax.train(squares_config(tmp_path / "data"), version_1)
+
+
+@pytest.mark.parametrize(
+    ("name", "digest"),
+    [("yolov5s_neu", "3ae24336c678"), ("cgnet_neu", "c540a12b4375"), ("fpd_neu", "963a219cd16d")],
+)
+def test_layer_names_and_shapes_are_those_of_stored_models(name, digest):
+    network = Network(Architecture(**stripjax.load_config(name).model), 6)
+    variables = jax.eval_shape(network.init, jax.random.key(0), jnp.zeros((1, 32, 32, 3)))
+    layout = sorted((key, leaf.shape) for key, leaf in flatten_dict(variables).items())
+    assert hashlib.sha256(repr(layout).encode()).hexdigest()[:12] == digest
