@@ -14,10 +14,10 @@ def get_config() -> ConfigDict:
     config.model.widths = (16, 32, 64, 96, 128)
     config.model.depths = (1, 1, 1, 1)
     config.model.neck_widths = (48, 64, 96)
-    # A short run needs an update after every batch, and small images a larger objectness gain.
+    # A short run needs an update after every batch, and an average that sets in sooner.
     config.optimiser.nominal_batch = 16
-    config.optimiser.learning_rate = 0.02
-    config.loss.objectness = 10.0
+    config.optimiser.ema_ramp = 250.0
+    config.loss.objectness = 10.0  # offsets the gain's fall with the image's area
     config.loss.classes = 2.0
     config.augment.scale = 0.25
     return config

@@ -16,9 +16,10 @@ def tiny_config(folder):
     """Learns something from the `steel` fixture in seconds, at a size that is not square."""
     config = load_config("demo")
     config.data.path = str(folder)
-    config.epochs = 30
+    config.epochs = 40
+    config.augment.mosaic, config.augment.value = 0, 0.1
     config.batch_size = config.optimiser.nominal_batch = 8
-    config.image_size = (64, 96)
+    config.image_size = (96, 128)
     config.model.widths = (8, 16, 32, 32, 32)
     config.model.neck_widths = (32, 32, 32)
     return config

@@ -49,10 +49,10 @@ class Page(HTMLParser):
 
 def test_a_run_learns(run):
     rows = history(run)
-    assert [row["epoch"] for row in rows] == list(range(1, 31))
+    assert [row["epoch"] for row in rows] == list(range(1, 41))
     assert rows[-1]["loss"] < 0.8 * rows[0]["loss"]
-    assert rows[0]["val_map50"] < 0.02
-    assert results(run)["test"]["map50"] > 0.1
+    assert rows[0]["val_map50"] < 0.1
+    assert results(run)["test"]["map50"] > 0.15
 
 
 def test_the_model_is_the_best_on_validation(run):
@@ -65,7 +65,7 @@ def test_the_model_is_the_best_on_validation(run):
 
 
 def test_the_config_and_split_are_saved(run):
-    assert json.loads((run / "config.json").read_text())["image_size"] == [64, 96]
+    assert json.loads((run / "config.json").read_text())["image_size"] == [96, 128]
     for split, each in (("train", 16), ("val", 2), ("test", 2)):
         names = (run / "splits" / f"{split}.txt").read_text().split()
         assert (len(names), sum("scratches" in name for name in names)) == (6 * each, each)
@@ -169,7 +169,7 @@ def awkward(tmp_path):
         objects = [(NAME, (5, 5, 30, 25))] * (i % 4 > 0)
         write_labelled(tmp_path / "data", f"<b>{i}", noise(i, 30 + 3 * i, 90 - i, 3), objects)
     config = tiny_config(tmp_path / "data")
-    config.model.channels, config.epochs = 3, 2
+    config.model.channels, config.epochs, config.augment.mosaic = 3, 2, 1
     return config
 
 
@@ -191,7 +191,7 @@ def test_a_module_of_ones_own_trains_through_tfdata_and_pmap(awkward, tmp_path):
 
 
 def test_a_module_with_the_wrong_outputs_is_refused(awkward, tmp_path):
-    with pytest.raises(InputError, match=r"model: .*\(8, 12, 3, 6\)"):
+    with pytest.raises(InputError, match=r"model: .*\(12, 16, 3, 6\)"):
         stripjax.train(awkward, tmp_path / "run", model=Small(2))
 
 
