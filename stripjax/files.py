@@ -20,7 +20,13 @@ def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
         seen.add(real)
         folders[:] = sorted(f for f in folders if not f.startswith(".") and f != "__MACOSX")
         found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(path for path in found if path.suffix.lower() in suffixes)
+    found = sorted(path for path in found if path.suffix.lower() in suffixes)
+    for path in found:
+        try:
+            str(path).encode()
+        except UnicodeEncodeError as error:
+            raise InputError(f"{str(path)!a}: the name is not UTF-8; rename it") from error
+    return found
 
 
 def read_json(path: Path) -> Any:

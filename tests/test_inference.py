@@ -164,6 +164,12 @@ def test_eval_refuses_a_test_list_that_the_run_trained_on(command, run, steel, t
     assert "96 of its test images" in err
 
 
+def test_eval_takes_other_images_with_the_same_names_for_new_data(command, run, steel, tmp_path):
+    for image in steel.glob("images/*"):
+        write_labelled(tmp_path, image.stem, noise(0, 20, 20), [("patches", (1, 1, 9, 9))])
+    assert json.loads(command("eval", run, "--data", tmp_path, "--json")[1])["images"] == 120
+
+
 def test_eval_matches_classes_by_name(command, run, path, detector, tmp_path):
     best = detector(path, 0.05)
     write_labelled(tmp_path, "new", np.asarray(Image.open(path)), [(best.labels[0], best.boxes[0])])

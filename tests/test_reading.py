@@ -1,7 +1,9 @@
 """Pascal VOC folders and images, as they are really saved and as they really break."""
 
 import io
+import os
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -75,6 +77,13 @@ def test_litter_and_unlabelled_images_are_left_out(folder, capsys):
     (folder / "loop").symlink_to(folder)
     assert list(objects(read_voc(folder))) == ["a"]
     assert "b.PNG" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8_is_refused(folder):
+    (folder / os.fsdecode("划痕.xml".encode("gbk"))).write_text(XML, encoding="utf-8")
+    with pytest.raises(InputError, match=r"\.xml': the name is not UTF-8"):
+        read_voc(folder)
 
 
 def test_a_box_past_the_edge_is_clipped(folder):

@@ -14,7 +14,7 @@ SPLITS = ("train", "val", "test")
 Splits = dict[str, list[Sample]]
 
 
-def read_names(path: Path) -> list[str]:
+def _read_names(path: Path) -> list[str]:
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:
@@ -28,7 +28,7 @@ def read_split(folder: Path, split: str, dataset: Dataset) -> list[Sample]:
     path = folder / f"{split}.txt"
     known = {sample.name for sample in dataset.samples}
     names = set()
-    for line in read_names(path):
+    for line in _read_names(path):
         entry = PureWindowsPath(line)  # understands both kinds of slash
         name = next((n for n in (line, entry.name, entry.stem) if n in known), None)
         if name is None:
@@ -93,8 +93,3 @@ def make_splits(
             )
         samples.sort(key=lambda sample: sample.name)
     return splits
-
-
-def names_digest(dataset: Dataset) -> str:
-    """Recognises a dataset by its images' names, wherever its folder has moved."""
-    return hashlib.sha256("\n".join(s.name for s in dataset.samples).encode()).hexdigest()

@@ -10,7 +10,7 @@ import numpy as np
 from stripjax.console import say
 from stripjax.data.dataset import Dataset, Sample
 from stripjax.data.images import check_images
-from stripjax.data.splits import SPLITS, names_digest, read_names, read_split
+from stripjax.data.splits import read_split
 from stripjax.data.voc import read_voc
 from stripjax.errors import InputError
 from stripjax.evaluation.predictions import read_predictions
@@ -36,23 +36,20 @@ def evaluate_model(
 
     dataset = read_voc(data)
     detector = Detector.load(model)
-    saved = model_path(model).parent / "splits"
-    own_data = _lists_images_of(saved, dataset)
-    if splits is None and split != "all":
-        if own_data:
-            say(f"Using the run's split in {saved}")
-            splits = saved
-        elif detector.description.trained_on == names_digest(dataset):
+    trained_on = set(detector.description.trained_on)
+    seen = {sample for sample in dataset.samples if sample.mark in trained_on}
+    if seen and splits is None and split != "all":
+        splits = model_path(model).parent / "splits"
+        if not splits.is_dir():
             raise InputError(f"{data}: {model} was trained on part of it; give the run's --splits")
+        say(f"Using the run's split in {splits}")
     split, samples = _choose(dataset, splits, split)
+    if split in ("val", "test") and (leaked := [s.name for s in samples if s in seen]):
+        raise InputError(
+            f"{splits}: {model} was trained on {len(leaked)} of its {split} images, "
+            f"such as {leaked[0]}; give the run's own split"
+        )
     check_images([sample.path for sample in samples])
-    if own_data and split in ("val", "test"):
-        trained = saved / "train.txt"
-        if seen := sorted({sample.name for sample in samples} & set(read_names(trained))):
-            raise InputError(
-                f"{splits}: {len(seen)} of its {split} images, such as {seen[0]}, are in "
-                f"{trained}; leave out --splits to score the run's own held-out images"
-            )
 
     # Classes are matched by name. Those that the model lacks come last, and score 0.
     unknown = [name for name in dataset.classes if name not in detector.classes]
@@ -65,15 +62,6 @@ def evaluate_model(
     samples = [dataclasses.replace(s, labels=renumber[s.labels]) for s in samples]
     found = detector([sample.path for sample in samples], MIN_SCORE)
     return {"split": split, **score(samples, found, classes).summary}
-
-
-def _lists_images_of(splits: Path, dataset: Dataset) -> bool:
-    """Whether `dataset` holds most of the images in the saved split."""
-    files = [splits / f"{split}.txt" for split in SPLITS]
-    if not all(file.is_file() for file in files):
-        return False
-    listed = {name for file in files for name in read_names(file)}
-    return 2 * len(listed & {sample.name for sample in dataset.samples}) > len(listed)
 
 
 def _choose(

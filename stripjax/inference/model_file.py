@@ -31,7 +31,7 @@ class Description:
     nms_iou: float
     max_detections: int
     threshold: float
-    trained_on: str  # `names_digest` of the dataset, so that eval can tell when it needs the split
+    trained_on: list[str]  # `Sample.mark`s, by which eval keeps training images out of a score
 
 
 def model_path(model: str | Path) -> Path:

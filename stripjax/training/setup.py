@@ -14,7 +14,6 @@ from stripjax.data.order import Order
 from stripjax.data.pipeline import Pipeline, choose_pipeline
 from stripjax.data.prepare import TrainingData
 from stripjax.data.sources import Sources
-from stripjax.data.splits import names_digest
 from stripjax.errors import InputError
 from stripjax.inference.model_file import Description
 from stripjax.inference.preprocessing import Preprocessing
@@ -81,7 +80,7 @@ class Setup:
             nms_iou=inference.nms_iou,
             max_detections=inference.max_detections,
             threshold=inference.threshold,
-            trained_on=names_digest(self.data.dataset),
+            trained_on=[sample.mark for sample in self.data.splits["train"] if len(sample.boxes)],
         )
 
 
