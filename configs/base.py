@@ -59,6 +59,7 @@ def get_config() -> ConfigDict:
     config.optimiser = optimiser = ConfigDict()
     optimiser.learning_rate = 0.01
     optimiser.final_fraction = 0.01  # the rate falls linearly to this share of itself
+    optimiser.offset_fraction = 0.1  # of the rate, for the layers that predict deformable offsets
     optimiser.momentum = 0.937  # Nesterov
     optimiser.weight_decay = 0.0005  # not on biases or batch-norm scales
     optimiser.nominal_batch = 64  # gradients are summed until about this many images are seen

@@ -3,11 +3,13 @@
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import random_boxes, sample
 
 from stripjax import load_config
+from stripjax.nn.conv import DeformableConv
 from stripjax.training.anchors import fit_anchors
 from stripjax.training.optimiser import Optimiser
 
@@ -76,6 +78,22 @@ def test_weights_and_average_after_every_batch(batch_size, steps):
         for ours, wanted in zip((variables, state.ema), expected, strict=True):
             for name, array in (ours["params"] | ours["batch_stats"]).items():
                 np.testing.assert_allclose(array, wanted[name], atol=1e-6, err_msg=f"{step=}")
+
+
+def test_only_the_deformable_offsets_learn_at_a_tenth_of_the_rate():
+    shapes = jax.eval_shape(
+        lambda: DeformableConv(2).init(jax.random.key(0), jnp.zeros((1, 4, 4, 1)), False)
+    )
+    variables = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), shapes)
+    gradients = jax.tree.map(jnp.ones_like, variables["params"])
+    optimiser = Optimiser(
+        **load_config("base").optimiser, batch_size=64, epochs=9, steps_per_epoch=9
+    )
+    moved, _ = optimiser.update(jnp.array(50), gradients, variables, optimiser.init(variables))
+    params = moved["params"]
+    assert params["kernel"].max() < 0
+    np.testing.assert_allclose(params["offsets"]["kernel"], params["kernel"].max() / 10, 1e-5)
+    np.testing.assert_allclose(params["offsets"]["bias"], params["norm"]["bias"].max() / 10, 1e-5)
 
 
 def test_anchors_that_cover_the_boxes_are_kept():

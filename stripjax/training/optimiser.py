@@ -32,6 +32,7 @@ class Optimiser:
 
     learning_rate: float
     final_fraction: float
+    offset_fraction: float
     momentum: float
     weight_decay: float
     nominal_batch: int
@@ -81,9 +82,15 @@ class Optimiser:
         def group(path: Any, _: Array) -> str:
             return path[-1].key if path[-1].key in groups else "other"
 
+        # At the full rate, deformable offsets wander tens of pixels and learning stalls.
+        def slow_offsets(path: Any, change: Array) -> Array:
+            predicts_offsets = any(part.key == "offsets" for part in path)
+            return change * self.offset_fraction if predicts_offsets else change
+
         return optax.chain(
             optax.clip_by_global_norm(self.clip_norm),
             optax.partition(groups, lambda params: jax.tree.map_with_path(group, params)),
+            optax.stateless(lambda changes, _: jax.tree.map_with_path(slow_offsets, changes)),
         )
 
     def init(self, variables: Variables) -> OptimiserState:
