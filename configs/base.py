@@ -13,6 +13,10 @@ def get_config() -> ConfigDict:
     config.image_size = FieldReference(640, field_type=object)
     config.precision = "auto"  # float32 on a CPU, else bfloat16; or name either
     config.parallel = "jit"  # or pmap
+    config.sync_batch_norm = True  # False is faster on many devices, but depends on their number
+    config.init_from = ""  # a workdir or model.safetensors to start from, not random weights
+    config.checkpoint_minutes = 10.0  # save this often within an epoch, as well as after each
+    config.max_skipped = 10  # non-finite steps in a row to skip; one more stops the run
 
     config.data = data = ConfigDict()
     data.path = ""  # a folder of images and Pascal VOC XML, or synthetic://COUNT

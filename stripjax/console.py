@@ -4,7 +4,10 @@ import sys
 
 from tqdm import tqdm
 
+silent = False  # true on every host of a run but the first
+
 
 def say(message: str) -> None:
     """Prints a line on standard error, above any progress bar."""
-    tqdm.write(message, file=sys.stderr)
+    if not silent:
+        tqdm.write(message, file=sys.stderr)

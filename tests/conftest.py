@@ -13,11 +13,12 @@ os.environ.update(
     JAX_NUM_CPU_DEVICES="2",
     JAX_NUMPY_RANK_PROMOTION="raise",
     JAX_COMPILATION_CACHE_DIR=_CACHE,
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
 )
 
 import jax  # noqa: E402
 import pytest  # noqa: E402
-from helpers import tiny_config  # noqa: E402
+from helpers import brief_config, tiny_config  # noqa: E402
 
 import stripjax  # noqa: E402
 from stripjax.cli.main import main  # noqa: E402
@@ -44,6 +45,20 @@ def run(steel, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("runs") / "tiny"
     stripjax.train(tiny_config(steel), workdir)
     return workdir
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    """The workdir of `brief_config`, trained in one go on the data in `../data`."""
+    folder = tmp_path_factory.mktemp("brief")
+    stripjax.train(brief_config(folder / "data"), folder / "run")
+    return folder / "run"
+
+
+@pytest.fixture
+def brief(undisturbed):
+    """The config of `undisturbed`."""
+    return brief_config(undisturbed.parent / "data")
 
 
 @pytest.fixture

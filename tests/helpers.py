@@ -1,13 +1,19 @@
-"""Small inputs that several test files build."""
+"""Small inputs that several test files build, and readers of a workdir."""
 
+import json
 from pathlib import Path
 from xml.sax.saxutils import escape
 
+import flax.linen as nn
 import numpy as np
 from PIL import Image
+from tensorboardX.proto.event_pb2 import Event
 
 from stripjax import load_config
 from stripjax.data.dataset import Sample
+from stripjax.models.head import Head
+from stripjax.nn.conv import Conv
+from stripjax.training import checkpoints
 
 ROOT = Path(__file__).parent.parent
 
@@ -54,3 +60,73 @@ def write_labelled(folder, name, pixels, objects):
 
 def noise(seed, *shape):
     return np.random.default_rng(seed).integers(256, size=shape, dtype=np.uint8)
+
+
+def square(i):
+    """An image with one light or dark square, made without a random generator."""
+    x, y, side = 7 * i % 37, 11 * i % 37, 16 + i % 11
+    pixels = np.full((64, 64), 128, np.uint8)
+    pixels[y : y + side, x : x + side] = (20, 235)[i % 2]
+    return pixels, [(("dark", "light")[i % 2], (x, y, x + side, y + side))]
+
+
+def squares_config(folder):
+    for i in range(0 if folder.exists() else 80):
+        write_labelled(folder, f"{i:02}", *square(i))
+    config = load_config("base")
+    config.data.path = str(folder)
+    config.epochs, config.batch_size, config.image_size = 60, 8, 64
+    config.optimiser.nominal_batch, config.loss.objectness, config.loss.classes = 24, 40, 8
+    config.augment.mosaic = config.augment.value = 0
+    config.model.channels, config.model.depths, config.model.neck_depth = 1, (1, 1, 1, 1), 0
+    config.model.widths, config.model.neck_widths = (4, 8, 8, 8, 8), (8, 8, 8)
+    return config
+
+
+def brief_config(folder):
+    """Four epochs of eight steps, with mosaics, and with gradients pending at most steps."""
+    config = squares_config(folder)
+    config.epochs, config.augment.mosaic, config.optimiser.warmup_min_steps = 4, 0.5, 4
+    config.optimiser.warmup_epochs = 0
+    return config
+
+
+class Small(nn.Module):
+    classes: int
+
+    @nn.compact
+    def __call__(self, images, train=False):
+        x, levels = nn.avg_pool(images, (4, 4), (4, 4)), []
+        for stride in (8, 16, 32):
+            x = Conv(8, 3, 2)(x, train)
+            levels.append(Head(self.classes, stride)(x))
+        return levels
+
+
+def history(workdir):
+    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+
+
+def results(workdir):
+    return json.loads((workdir / "results.json").read_text())
+
+
+def snapshot(workdir):
+    files = (path for path in workdir.rglob("*") if path.is_file() and path.name != "lock")
+    return {path: path.read_bytes() for path in files}
+
+
+def tensorboard_losses(workdir):
+    import tensorflow as tf
+
+    records = tf.data.TFRecordDataset([str(path) for path in workdir.glob("events.out.tfevents.*")])
+    events = [Event.FromString(record) for record in records.as_numpy_iterator()]
+    return [(e.step, v.simple_value) for e in events for v in e.summary.value if v.tag == "loss"]
+
+
+def outcome(workdir):
+    """All that two runs must share to count as the same: the model, the log and the last state."""
+    untimed = [row | {"time": 0, "images_per_second": 0} for row in history(workdir)]
+    arrays, _ = checkpoints._read(checkpoints.saved_in(workdir / "checkpoints")[0])
+    state = {name: array.tobytes() for name, array in arrays.items()}
+    return (workdir / "model.safetensors").read_bytes(), untimed, state

@@ -9,35 +9,13 @@ import shutil
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
-from helpers import ROOT, write_labelled
+from helpers import ROOT, square, squares_config
 
 import stripjax
 from stripjax.models.architecture import Architecture
 from stripjax.models.network import Network
-
-
-def square(i):
-    """An image with one light or dark square, made without a random generator."""
-    x, y, side = 7 * i % 37, 11 * i % 37, 16 + i % 11
-    pixels = np.full((64, 64), 128, np.uint8)
-    pixels[y : y + side, x : x + side] = (20, 235)[i % 2]
-    return pixels, [(("dark", "light")[i % 2], (x, y, x + side, y + side))]
-
-
-def squares_config(folder):
-    for i in range(80):
-        write_labelled(folder, f"{i:02}", *square(i))
-    config = stripjax.load_config("base")
-    config.data.path = str(folder)
-    config.epochs, config.batch_size, config.image_size = 60, 8, 64
-    config.optimiser.nominal_batch, config.loss.objectness, config.loss.classes = 24, 40, 8
-    config.augment.mosaic = config.augment.value = 0
-    config.model.channels, config.model.depths, config.model.neck_depth = 1, (1, 1, 1, 1), 0
-    config.model.widths, config.model.neck_widths = (4, 8, 8, 8, 8), (8, 8, 8)
-    return config
 
 
 @pytest.fixture
@@ -56,14 +34,14 @@ def test_a_version_1_model_finds_what_it_found(version_1):
 
 def test_a_version_1_checkpoint_resumes_as_it_did(version_1, tmp_path, capsys):
     stripjax.train(squares_config(tmp_path / "data"), version_1)
-    assert "Resuming after epoch 59" in capsys.readouterr().err
+    assert "Resuming in epoch 60, after step 4 of 8" in capsys.readouterr().err
     last = json.loads((version_1 / "metrics.jsonl").read_text().splitlines()[59])
     expected = json.loads((version_1 / "expected.json").read_text())["last_loss"]
     assert last["loss"] == pytest.approx(expected, rel=1e-3)
 
 
 def test_a_newer_checkpoint_is_refused(version_1, tmp_path):
-    path = version_1 / "checkpoints" / "59" / "progress" / "metadata"
+    path = version_1 / "checkpoints" / "60" / "run.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     with pytest.raises(stripjax.InputError, match="version 99 needs a newer"):
         stripjax.train(squares_config(tmp_path / "data"), version_1)

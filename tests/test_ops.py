@@ -98,7 +98,7 @@ def test_max_pool(normal, size, stride):
 def test_batch_norm(normal, silu):
     activate = loops.silu if silu else lambda x: x
     assert_same_values_and_gradients(
-        lambda *arrays: batch_norm(*arrays, silu)[0],
+        lambda *arrays: batch_norm(*arrays, silu, True)[0],
         lambda *arrays: activate(loops.batch_norm(*arrays)),
         *(normal(2, 3, 4, 3) * 2 + 1, normal(3), normal(3)),
     )

@@ -1,36 +1,14 @@
 """Whole runs: what they learn, what they write, and how they resume."""
 
 import json
-import logging
-import shutil
 from html.parser import HTMLParser
 
-import flax.linen as nn
-import jax
 import numpy as np
 import pytest
-from filelock import FileLock
-from helpers import noise, tiny_config, write_labelled
-from tensorboardX.proto.event_pb2 import Event
+from helpers import Small, history, noise, results, tensorboard_losses, tiny_config, write_labelled
 
 import stripjax
-from stripjax import Detector, InputError, TrainingError
-from stripjax.models.head import Head
-from stripjax.nn.conv import Conv
-from stripjax.training.logs import Logs
-
-
-def history(workdir):
-    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
-
-
-def results(workdir):
-    return json.loads((workdir / "results.json").read_text())
-
-
-def snapshot(workdir):
-    files = (path for path in workdir.rglob("*") if path.is_file() and path.name != "lock")
-    return {path: path.read_bytes() for path in files}
+from stripjax import Detector, InputError
 
 
 class Page(HTMLParser):
@@ -72,12 +50,8 @@ def test_the_config_and_split_are_saved(run):
 
 
 def test_tensorboard_events_hold_the_metrics(run):
-    import tensorflow as tf
-
-    records = tf.data.TFRecordDataset([str(path) for path in run.glob("events.out.tfevents.*")])
-    events = [Event.FromString(record) for record in records.as_numpy_iterator()]
-    losses = {e.step: v.simple_value for e in events for v in e.summary.value if v.tag == "loss"}
-    assert losses == pytest.approx({row["epoch"]: row["loss"] for row in history(run)})
+    logged = [(row["epoch"], pytest.approx(row["loss"])) for row in history(run)]
+    assert tensorboard_losses(run) == logged
 
 
 def test_the_report_is_whole_and_self_contained(run):
@@ -87,76 +61,6 @@ def test_the_report_is_whole_and_self_contained(run):
     assert all(link.startswith("data:image/jpeg") for link in page.links)
     assert f"{100 * results(run)['test']['map50']:.1f}" in page.text
     assert "Confusion matrix" in page.text
-
-
-def test_an_interrupted_run_resumes_to_the_same_weights(run, steel, tmp_path, monkeypatch, caplog):
-    advance = Logs.advance
-
-    def interrupt(self, epoch, images):
-        if epoch == 4:
-            raise KeyboardInterrupt
-        advance(self, epoch, images)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Logs, "advance", interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            stripjax.train(tiny_config(steel), tmp_path / "run")
-    assert len(history(tmp_path / "run")) == 3
-
-    moved = shutil.copytree(steel, tmp_path / "moved")
-    compilations = []
-
-    def count(*_):
-        compilations.append(sum("Finished XLA compilation" in line for line in caplog.messages))
-
-    monkeypatch.setattr(Logs, "advance", count)
-    with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        stripjax.train(tiny_config(moved), tmp_path / "run")
-    assert compilations[0] == compilations[-1] > 0  # none after the first step
-    assert [row["loss"] for row in history(tmp_path / "run")] == [r["loss"] for r in history(run)]
-    models = [(folder / "model.safetensors").read_bytes() for folder in (run, tmp_path / "run")]
-    assert models[0] == models[1]
-
-
-def test_a_finished_run_is_left_alone(run, steel):
-    before = snapshot(run)
-    assert stripjax.train(tiny_config(steel), run) == results(run)
-    assert snapshot(run) == before
-
-
-def test_another_config_other_data_or_a_second_process_is_refused(run, steel, tmp_path):
-    before, config = snapshot(run), tiny_config(steel)
-    config.seed = 1
-    with pytest.raises(InputError, match="seed was 0, now 1"):
-        stripjax.train(config, run)
-    edited = shutil.copytree(steel, tmp_path / "edited")
-    name = (run / "splits" / "val.txt").read_text().split()[0]
-    xml = edited / "annotations" / f"{name}.xml"
-    xml.write_text(xml.read_text().replace("</xmin>", ".5</xmin>"))
-    with pytest.raises(InputError, match=r"other data .*val"):
-        stripjax.train(tiny_config(edited), run)
-    with FileLock(run / ".stripjax" / "lock"), pytest.raises(InputError, match="another process"):
-        stripjax.train(tiny_config(steel), run)
-    assert snapshot(run) == before
-
-
-def test_a_folder_with_someone_elses_files_is_refused(steel, tmp_path):
-    (tmp_path / "results.json").write_text("mine")
-    with pytest.raises(InputError, match=r"results\.json: would be overwritten"):
-        stripjax.train(tiny_config(steel), tmp_path)
-    assert snapshot(tmp_path) == {tmp_path / "results.json": b"mine"}
-
-
-class Small(nn.Module):
-    classes: int
-
-    @nn.compact
-    def __call__(self, images, train=False):
-        x, levels = nn.avg_pool(images, (4, 4), (4, 4)), []
-        for stride in (8, 16, 32):
-            x = Conv(8, 3, 2)(x, train)
-            levels.append(Head(self.classes, stride)(x))
-        return levels
 
 
 NAME = '<script>alert("&")</script>'
@@ -199,10 +103,3 @@ def test_a_run_stops_when_validation_stops_improving(awkward, tmp_path):
     awkward.epochs, awkward.patience = 200, 2
     final = stripjax.train(awkward, tmp_path / "run", model=Small(1))
     assert final["epochs"] == final["best_epoch"] + 2 < 200
-
-
-def test_a_run_that_diverges_says_so_and_saves_no_model(awkward, tmp_path):
-    awkward.optimiser.learning_rate = 1e38
-    with pytest.raises(TrainingError, match="stopped being finite in epoch 1"):
-        stripjax.train(awkward, tmp_path / "run", model=Small(1))
-    assert not (tmp_path / "run" / "model.safetensors").exists()

@@ -1,6 +1,7 @@
 """What each command calls and prints. Each imports what it needs, since JAX is slow to load."""
 
 import json
+import signal
 from argparse import Namespace
 from pathlib import Path
 
@@ -21,13 +22,27 @@ def _config(args: Namespace) -> ConfigDict:
 
 
 def run_train(args: Namespace) -> None:
+    # Python would sit on Ctrl-C until a compilation ends. Every write is safe to cut short, and
+    # while there are steps to save, the loop catches the signal itself.
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        _train(args)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _train(args: Namespace) -> None:
     config = _config(args)
+    from stripjax import cluster, hosts
     from stripjax.data.synthetic import NOTICE
     from stripjax.training.run import train
     from stripjax.training.workdir import MODEL, REPORT
 
+    cluster.join(args.coordinator, args.num_processes, args.process_id, exit_seconds=20)
     workdir = args.workdir or Path("runs", Path(args.config).stem)
     results = train(config, workdir)
+    if not hosts.is_first():
+        return
     print(f"\nTest scores of epoch {results['best_epoch']}, the best on validation:")
     print(format_table(results["test"]))
     print(f"\nModel:  {workdir / MODEL}\nReport: {workdir / REPORT}")

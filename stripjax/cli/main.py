@@ -39,6 +39,10 @@ def _parser() -> _Parser:
 
     train = command("train", "Train a detector, or resume training one.", configured=True)
     train.add_argument("--workdir", type=Path, help="for the run's files (default: runs/CONFIG)")
+    cluster = train.add_argument_group("several hosts (Slurm and Open MPI need none of these)")
+    cluster.add_argument("--coordinator", metavar="HOST:PORT", help="the first host, a free port")
+    cluster.add_argument("--num-processes", type=int, metavar="N", help="1 ignores the launcher")
+    cluster.add_argument("--process-id", type=int, metavar="I", help="this one's, from 0")
 
     info = command("info", "List a network's layers, parameters and GFLOPs.", configured=True)
     info.add_argument("--classes", type=int, default=6, help="default: NEU-DET's 6")
@@ -88,9 +92,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parse(sys.argv[1:] if argv is None else argv)
         commands = importlib.import_module("stripjax.cli.commands")
         getattr(commands, f"run_{args.command}")(args)
-    except (InputError, TrainingError, OSError) as error:
+    except (InputError, TrainingError, MemoryError, OSError) as error:
         print("stripjax:", *str(error).splitlines(), file=sys.stderr)
-        return 1 if isinstance(error, TrainingError) else 2
+        return 1 if isinstance(error, TrainingError | MemoryError) else 2
     except KeyboardInterrupt:
         print("stripjax: interrupted", file=sys.stderr)
         return 130

@@ -25,16 +25,22 @@ def _permutation(seed: int, lap: int, count: int) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Order:
-    """Cuts consecutive permutations of the images into full batches."""
+    """Cuts consecutive permutations of the images into full batches, and takes one host's rows."""
 
     seed: int
     images: int
     batch_size: int
     ssie_copies: int
+    host: int = 0
+    hosts: int = 1
 
     @property
     def steps_per_epoch(self) -> int:
         return -(-self.images // self.batch_size)
+
+    @property
+    def rows(self) -> int:
+        return self.batch_size // self.hosts
 
     def plan(self, step: int) -> Plan:
         size = self.batch_size
@@ -45,4 +51,5 @@ class Order:
             indices[row, 0] = _permutation(self.seed, lap, self.images)[position]
         key = rng.integers(2**32, size=(size, 2), dtype=np.uint32)
         variants = rng.integers(self.ssie_copies + 1, size=(size, TILES), dtype=np.int32)
-        return Plan(indices, variants, np.full(size, self.seed, np.uint32), key)
+        whole = (indices, variants, np.full(size, self.seed, np.uint32), key)
+        return Plan(*(np.split(array, self.hosts)[self.host] for array in whole))

@@ -6,8 +6,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from stripjax import hosts
 from stripjax.data import synthetic
-from stripjax.data.dataset import Dataset
+from stripjax.data.dataset import Dataset, Sample
 from stripjax.data.images import survey
 from stripjax.data.splits import Splits, make_splits, read_splits
 from stripjax.data.voc import read_voc
@@ -20,43 +21,58 @@ class TrainingData:
     splits: Splits
     grey: bool
     synthetic: bool
-    fingerprints: dict[str, str]  # of each split's names, pixels and labels
+    fingerprints: dict[str, dict[str, str]]  # by image name: its split, pixels and labels
     leaks: list[tuple[str, str]]  # held-out images, each with its copy among the training images
 
 
 def prepare(section: Any, workdir: Path) -> TrainingData:
-    """Reads and decodes everything once. Synthetic images are first written into `workdir`."""
+    """Reads every label, and decodes each image once, on one of the hosts.
+
+    Synthetic images are first written into `workdir`.
+    """
     if not section.path:
         raise InputError("data.path: not set; pass --config.data.path=FOLDER")
     folder = Path(section.path).expanduser()
-    if generated := section.path.startswith(synthetic.SCHEME):
-        folder = _generate(section.path, workdir)
-    dataset = read_voc(folder)
-    if not dataset.classes:
-        raise InputError(f"{folder}: its annotations hold no boxes")
-    splits = read_splits(Path(section.splits).expanduser(), dataset) if section.splits else None
-    contents = survey([sample.path for sample in dataset.samples])
-    digests = {s: content.digest for s, content in zip(dataset.samples, contents, strict=True)}
+    with hosts.together():
+        if generated := section.path.startswith(synthetic.SCHEME):
+            folder = _generate(section.path, workdir)
+        dataset = read_voc(folder)
+        if not dataset.classes:
+            raise InputError(f"{folder}: its annotations hold no boxes")
+        splits = read_splits(Path(section.splits).expanduser(), dataset) if section.splits else {}
+        labels = {sample: _label_digest(sample, dataset) for sample in dataset.samples}
+        given = {sample: split for split, samples in splits.items() for sample in samples}
+        facts = {
+            s.name: f"{s.path.stat().st_size} bytes, labels {labels[s]} {given.get(s, '')}".strip()
+            for s in dataset.samples
+        }
+    hosts.require_same(facts)
+    paths = [sample.path for sample in dataset.samples]
+    contents = hosts.share_out(lambda share: [list(found) for found in survey(share)], paths)
+    greys, pixels = zip(*contents, strict=True)
+    digests = dict(zip(dataset.samples, pixels, strict=True))
     splits = splits or make_splits(
-        dataset,
-        [*digests.values()],
-        section.val_fraction,
-        section.test_fraction,
-        section.split_seed,
+        dataset, pixels, section.val_fraction, section.test_fraction, section.split_seed
     )
 
-    fingerprints = {}
     for split, samples in splits.items():
         if not any(len(sample.boxes) for sample in samples):
             origin = Path(section.splits, f"{split}.txt") if section.splits else folder
             raise InputError(f"{origin}: the {split} split has no boxes")
-        facts = [(s.name, digests[s], s.boxes.tolist(), s.labels.tolist()) for s in samples]
-        fingerprints[split] = hashlib.sha256(ascii((dataset.classes, facts)).encode()).hexdigest()
+    fingerprints = {
+        sample.name: {"split": split, "pixels": digests[sample][:16], "labels": labels[sample]}
+        for split, samples in splits.items()
+        for sample in samples
+    }
     trained = {digests[sample]: sample.name for sample in splits["train"]}
     held_out = splits["val"] + splits["test"]
     leaks = [(s.name, trained[digests[s]]) for s in held_out if digests[s] in trained]
-    grey = all(content.grey for content in contents)
-    return TrainingData(dataset, splits, grey, generated, fingerprints, leaks)
+    return TrainingData(dataset, splits, all(greys), generated, fingerprints, leaks)
+
+
+def _label_digest(sample: Sample, dataset: Dataset) -> str:
+    names = [dataset.classes[label] for label in sample.labels]
+    return hashlib.sha256(ascii((names, sample.boxes.tolist())).encode()).hexdigest()[:16]
 
 
 def _generate(address: str, workdir: Path) -> Path:
@@ -68,5 +84,6 @@ def _generate(address: str, workdir: Path) -> Path:
         workdir.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=workdir, prefix=".") as scratch:
             synthetic.write_synthetic(int(count), Path(scratch, "data"))
-            Path(scratch, "data").rename(folder)
+            if not folder.exists():  # another process may have been quicker
+                Path(scratch, "data").rename(folder)
     return folder

@@ -13,6 +13,7 @@ from jax.experimental import jax2tf
 from stripjax.data.augment import Augmentation, Batch, augment
 from stripjax.data.order import TILES, Order, Plan
 from stripjax.data.sources import Source, Sources
+from stripjax.errors import InputError
 
 tf.config.set_visible_devices([], "GPU")
 
@@ -35,6 +36,7 @@ class TfDataPipeline:
         self, sources: Sources, order: Order, augmentation: Augmentation, on_host: bool
     ) -> None:
         self._sources, self._order, self._on_host = sources, order, on_host
+        self._failure: InputError | None = None
         self._augment = partial(augment, augmentation)
         self.name = f"tfdata, augmenting on the {'host' if on_host else 'device'}"
 
@@ -46,15 +48,26 @@ class TfDataPipeline:
         plans = tf.data.Dataset.range(start, stop)
         plans = plans.map(_from_numpy(self._order.plan, self._order.plan(start)))
         indices = plans.map(lambda plan: tf.reshape(plan.indices, [-1])).unbatch()
-        sources = indices.map(_from_numpy(self._sources.load, self._sources.blank()), **parallel)
+        sources = indices.map(_from_numpy(self._load, self._sources.blank()), **parallel)
         sources = sources.batch(TILES, drop_remainder=True)
-        feeds = tf.data.Dataset.zip(sources.batch(self._order.batch_size, True), plans)
+        feeds = tf.data.Dataset.zip(sources.batch(self._order.rows, True), plans)
         if self._on_host:
             converted = jax2tf.convert(
                 self._augment, with_gradient=False, native_serialization_platforms=["cpu"]
             )
             feeds = feeds.map(tf.autograph.experimental.do_not_convert(converted), **parallel)
-        yield from feeds.prefetch(2).as_numpy_iterator()
+        for feed in feeds.prefetch(2).as_numpy_iterator():
+            if self._failure:
+                raise self._failure
+            yield feed
+
+    def _load(self, index: int) -> Source:
+        # Raised inside tf.data, the error would come out wrapped in a page of its text.
+        try:
+            return self._sources.load(index)
+        except InputError as error:
+            self._failure = error
+            return self._sources.blank()
 
     def finish(self, store: tuple[()], feed: Batch | tuple[Source, Plan]) -> Batch:
         return feed if isinstance(feed, Batch) else self._augment(*feed)

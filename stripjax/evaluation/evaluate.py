@@ -31,11 +31,13 @@ def evaluate_model(
 ) -> dict[str, Any]:
     """Without `splits`, a model's own data is divided as in its run, and other data is not."""
     # Imported here so that scoring a predictions file does without JAX.
+    import jax
+
     from stripjax.inference.detector import Detector
     from stripjax.inference.model_file import model_path
 
     dataset = read_voc(data)
-    detector = Detector.load(model)
+    detector = Detector.load(model, devices=jax.local_devices())
     trained_on = set(detector.description.trained_on)
     seen = {sample for sample in dataset.samples if sample.mark in trained_on}
     if seen and splits is None and split != "all":

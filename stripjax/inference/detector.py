@@ -10,8 +10,8 @@ from typing import Any, overload
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from stripjax import boxes as geometry
 from stripjax.data.images import read_image
@@ -20,8 +20,9 @@ from stripjax.inference.detections import Detections
 from stripjax.inference.model_file import Description, model_path, read_model
 from stripjax.models.head import decode
 from stripjax.models.network import Network, Variables, network_input
+from stripjax.ops.collectives import BATCH_AXIS
 from stripjax.ops.nms import Kept, nms
-from stripjax.runtime import cache_compilations
+from stripjax.runtime import cache_compilations, out_of_memory
 
 Image = str | os.PathLike[str] | np.ndarray
 Shape = tuple[int, ...]
@@ -36,12 +37,20 @@ class Detector:
     """
 
     def __init__(
-        self, model: nn.Module, description: Description, variables: Variables, precision: str
+        self,
+        model: nn.Module,
+        description: Description,
+        variables: Variables,
+        precision: str,
+        devices: Sequence[Any],
     ) -> None:
         self.description = description
-        self.batch_size = 4 if jax.default_backend() == "cpu" else 32
-        self._variables = jax.device_put(variables)
-        self._anchors = jnp.asarray(np.array(description.anchors, np.float32))
+        self.batch_size = 4 if jax.default_backend() == "cpu" else 32  # for each device
+        mesh = Mesh(np.array(devices), (BATCH_AXIS,))
+        whole, divided = PartitionSpec(), PartitionSpec(BATCH_AXIS)
+        self._whole, self._divided = NamedSharding(mesh, whole), NamedSharding(mesh, divided)
+        self._variables = jax.device_put(variables, self._whole)
+        self._anchors = jax.device_put(np.array(description.anchors, np.float32), self._whole)
 
         def detect(
             variables: Variables, anchors: jax.Array, canvases: jax.Array, threshold: jax.Array
@@ -50,11 +59,18 @@ class Detector:
             boxes, scores = decode(levels, anchors)  # type: ignore[arg-type]
             return nms(boxes, scores, threshold, description.nms_iou, description.max_detections)
 
-        self._detect = jax.jit(detect)
+        specs = (whole, whole, divided, whole)
+        self._detect = jax.jit(
+            jax.shard_map(detect, mesh=mesh, in_specs=specs, out_specs=divided, check_vma=False)
+        )
 
     @classmethod
     def load(
-        cls, path: str | Path, model: nn.Module | None = None, precision: str = "auto"
+        cls,
+        path: str | Path,
+        model: nn.Module | None = None,
+        precision: str = "auto",
+        devices: Sequence[Any] | None = None,
     ) -> "Detector":
         """Opens a workdir or a `model.safetensors`.
 
@@ -62,6 +78,7 @@ class Detector:
             path: the workdir or the file.
             model: your own Flax module, if you trained one. The file holds only its weights.
             precision: "float32", "bfloat16", or "auto" for float32 only on a CPU.
+            devices: to share each batch among, from `jax.local_devices()`; by default the first.
         """
         cache_compilations()
         path = model_path(path)
@@ -73,7 +90,7 @@ class Detector:
                     "open it with Detector.load(path, model=module)"
                 )
             model = Network(description.architecture, len(description.classes))
-        return cls(model, description, variables, precision)
+        return cls(model, description, variables, precision, devices or jax.local_devices()[:1])
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -82,7 +99,7 @@ class Detector:
     def with_variables(self, variables: Variables) -> "Detector":
         """A detector with other weights, sharing this one's compiled programs."""
         other = copy.copy(self)
-        other._variables = jax.device_put(variables)
+        other._variables = jax.device_put(variables, self._whole)
         return other
 
     @overload
@@ -115,15 +132,27 @@ class Detector:
         threshold = self.description.threshold if threshold is None else threshold
         if not 0 <= threshold <= 1:
             raise InputError(f"threshold: must be from 0 to 1, not {threshold}")
+        try:
+            yield from self._stream(images, threshold)
+        except jax.errors.JaxRuntimeError as error:
+            if not out_of_memory(error):
+                raise
+            raise MemoryError(
+                "out of device memory; check that no other program holds it, or in Python lower "
+                f"the detector's batch_size from {self.batch_size}"
+            ) from error
+
+    def _stream(self, images: Sequence[Image], threshold: float) -> Iterator[Detections]:
         # Two batch sizes, so that there are only ever two programs to compile.
-        size = 1 if len(images) == 1 else self.batch_size
+        size = (1 if len(images) == 1 else self.batch_size) * self._divided.num_devices
         running: deque[tuple[Kept, list[Shape]]] = deque()
         with ThreadPoolExecutor() as pool:
             for start in range(0, len(images), size):
                 chunk = images[start : start + size]
                 prepared = list((pool.map if size > 1 else map)(self._prepare, chunk))
                 canvases = [canvas for canvas, _ in prepared]
-                batch = np.stack(canvases + canvases[-1:] * (size - len(chunk)))
+                padded = np.stack(canvases + canvases[-1:] * (size - len(chunk)))
+                batch = jax.device_put(padded, self._divided)
                 kept = self._detect(self._variables, self._anchors, batch, np.float32(threshold))
                 running.append((kept, [shape for _, shape in prepared]))
                 if len(running) > 1:

@@ -32,12 +32,15 @@ def _kernel(module: nn.Module, size: int, inputs: int, outputs: int) -> Array:
 
 
 class BatchNorm(nn.Module):
-    """Batch norm over all devices, then SiLU. The running variance is unbiased, as in PyTorch."""
+    """Batch norm, then SiLU. The running variance is unbiased, as in PyTorch.
+
+    The training step sets `synchronised`: whether the statistics cover all devices or only this.
+    """
 
     silu: bool = True
 
     @nn.compact
-    def __call__(self, x: Array, train: bool) -> Array:
+    def __call__(self, x: Array, train: bool, synchronised: bool = True) -> Array:
         shape = x.shape[-1:]
         scale = self.param("scale", nn.initializers.ones, shape)
         bias = self.param("bias", nn.initializers.zeros, shape)
@@ -45,9 +48,9 @@ class BatchNorm(nn.Module):
         var = self.variable("batch_stats", "var", jnp.ones, shape)
         if not train:
             return norm.normalise(x, mean.value, var.value, scale, bias, self.silu)
-        y, batch_mean, batch_var = norm.batch_norm(x, scale, bias, self.silu)
+        y, batch_mean, batch_var = norm.batch_norm(x, scale, bias, self.silu, synchronised)
         if not self.is_initializing():
-            count = norm.sample_count(x)
+            count = norm.sample_count(x, synchronised)
             mean.value += STATISTICS_RATE * (batch_mean - mean.value)
             var.value += STATISTICS_RATE * (batch_var * (count / max(count - 1, 1)) - var.value)
         return y

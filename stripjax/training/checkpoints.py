@@ -1,6 +1,9 @@
-"""Orbax checkpoints: the step's state, and the run's progress as JSON."""
+"""Snapshots on disk, as Orbax checkpoints. Only the first host reads and writes them."""
 
 import dataclasses
+import json
+import shutil
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -8,67 +11,108 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from stripjax.console import say
 from stripjax.errors import InputError
-from stripjax.training.step import State
+from stripjax.files import write_json
+from stripjax.training.progress import Progress, Snapshot
 
 FORMAT_VERSION = 1
+_PARTIAL = ".partial"
+_ALONE = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
 
 
-@dataclasses.dataclass
-class Progress:
-    """What a run has done so far, over all the times that it was started."""
-
-    history: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # a row an epoch
-    best_epoch: int = 0
-    best_fitness: float = -1.0
-    step_seconds: float = 0.0
-    compile_seconds: float = 0.0
-    wall_seconds: float = 0.0
+class _DamagedError(Exception):
+    pass
 
 
-def _named(state: State) -> dict[str, Any]:
-    """The state's arrays by path, so that the format does not depend on any library's classes."""
-    leaves = jax.tree.leaves_with_path(state)
+def _named(snapshot: Snapshot) -> dict[str, Any]:
+    """The arrays by path, so that the format does not depend on any library's classes."""
+    leaves = jax.tree.leaves_with_path(snapshot._replace(progress=None))  # type: ignore[arg-type]
     return {jax.tree_util.keystr(path, simple=True, separator=":"): leaf for path, leaf in leaves}
 
 
+def _checksum(arrays: dict[str, Any], progress: dict[str, Any]) -> int:
+    """Orbax notices a missing or short file, but not a changed value."""
+    total = zlib.crc32(json.dumps(progress, sort_keys=True).encode())
+    for name in sorted(arrays):
+        total = zlib.crc32(np.ascontiguousarray(arrays[name]).data, total)
+    return total
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_ALONE)
+    return ocp.Checkpointer(handler, multiprocessing_options=_ALONE)
+
+
+def saved_in(folder: Path) -> list[Path]:
+    """The checkpoints in `folder`, newest first."""
+    numbered = [path for path in folder.glob("*") if path.name.isdecimal()]
+    return sorted(numbered, key=lambda path: -int(path.name))
+
+
 class Checkpoints:
-    """Keeps the two latest epochs. Saving goes on in the background until `close`."""
+    """Numbers each save, and keeps the last two that are known to be whole."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        self._latest: Path | None = None
 
-    def save(self, state: State, progress: Progress) -> None:
-        arrays = jax.tree.map(np.array, _named(state))  # copies: the next step reuses the buffers
-        record = {"format_version": FORMAT_VERSION, **dataclasses.asdict(progress)}
-        items = ocp.args.Composite(
-            state=ocp.args.StandardSave(arrays), progress=ocp.args.JsonSave(record)
-        )
-        self._manager.save(len(progress.history), args=items)
+    def save(self, snapshot: Snapshot) -> None:
+        arrays, progress = _named(snapshot), dataclasses.asdict(snapshot.progress)
+        checksum = _checksum(arrays, progress)
+        record = {"format_version": FORMAT_VERSION, "checksum": checksum, "progress": progress}
+        earlier, partial = saved_in(self._folder), self._folder / _PARTIAL
+        place = self._folder / str(int(earlier[0].name) + 1 if earlier else 1)
+        shutil.rmtree(partial, ignore_errors=True)  # from a save that was killed
+        try:
+            partial.mkdir(parents=True)
+            with _checkpointer() as checkpointer:
+                checkpointer.save(partial.resolve() / "arrays", arrays)
+            write_json(partial / "run.json", record)
+            partial.rename(place)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        for old in earlier:
+            if old != self._latest:
+                shutil.rmtree(old, ignore_errors=True)
+        self._latest = place
 
-    def restore(self, like: State) -> tuple[State, Progress] | None:
-        """The latest checkpoint, if there is one. `like` gives the arrays' names and shapes."""
-        epoch = self._manager.latest_step()
-        if epoch is None:
-            return None
-        place = self._folder / str(epoch)
-
-        def read(item: str, how: Any) -> Any:
+    def restore(self, like: Snapshot) -> Snapshot | None:
+        """The newest whole checkpoint, if any was saved. `like` gives the arrays' names."""
+        places = saved_in(self._folder)
+        causes = []
+        for place in places:
             try:
-                return self._manager.restore(epoch, args=ocp.args.Composite(**{item: how}))[item]
-            except Exception as error:
-                cause = " ".join(str(error).split())[:200]
-                raise InputError(f"{place}: cannot restore the checkpoint: {cause}") from error
+                arrays, progress = _read(place)
+            except _DamagedError as error:
+                causes.append(f"{place} is damaged ({error})")
+                continue
+            for cause in causes:
+                say(f"{cause}; falling back to {place}")
+            self._latest = place
+            layout = jax.tree.structure((like.state, like.best))
+            state, best = jax.tree.unflatten(layout, [arrays[name] for name in _named(like)])
+            return Snapshot(state, best, Progress(**progress))
+        if places:
+            raise InputError(f"{'; '.join(causes)}; no checkpoint is left, so use another workdir")
+        return None
 
-        record = read("progress", ocp.args.JsonRestore())
-        if (version := record.pop("format_version")) > FORMAT_VERSION:
-            raise InputError(f"{place}: format version {version} needs a newer stripjax")
-        blanks = {name: np.empty(leaf.shape, leaf.dtype) for name, leaf in _named(like).items()}
-        arrays = read("state", ocp.args.StandardRestore(blanks))
-        leaves = [np.asarray(arrays[name], blank.dtype) for name, blank in blanks.items()]
-        return jax.tree.unflatten(jax.tree.structure(like), leaves), Progress(**record)
 
-    def close(self) -> None:
-        self._manager.close()
+def _read(place: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    try:
+        record = json.loads((place / "run.json").read_bytes())
+        newer = record["format_version"] > FORMAT_VERSION
+        if not newer:
+            with _checkpointer() as checkpointer:
+                arrays = checkpointer.restore(place.resolve() / "arrays")
+            if _checksum(arrays, record["progress"]) == record["checksum"]:
+                return arrays, record["progress"]
+    except (PermissionError, MemoryError):
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many kinds, with pages of text
+        raise _DamagedError("a file is missing or unreadable") from error
+    if newer:
+        raise InputError(
+            f"{place}: format version {record['format_version']} needs a newer stripjax"
+        )
+    raise _DamagedError("its checksum is wrong")

@@ -1,63 +1,61 @@
-"""A run's running record: `metrics.jsonl`, TensorBoard events and the terminal."""
+"""A run's history as `metrics.jsonl` and as TensorBoard events."""
 
 import json
-import sys
-import time
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tensorboardX import SummaryWriter
-from tqdm import tqdm
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
 
-from stripjax.console import say
 from stripjax.files import write_whole
 from stripjax.training.workdir import METRICS
 
+_SUFFIX = ".stripjax"  # marks the event files that are ours to replace
+
+Rows = Sequence[dict[str, Any]]
+
+
+def _lines(rows: Rows) -> bytes:
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
 
 class Logs:
-    """Starts from `history`, dropping whatever an interrupted run logged after its checkpoint."""
+    """Writes both afresh from `history`, so that no crash can leave a line torn or repeated."""
 
-    def __init__(
-        self, workdir: Path, history: Sequence[dict[str, Any]], epochs: int, epoch_images: int
-    ) -> None:
-        self._metrics, self._epochs = workdir / METRICS, epochs
-        write_whole(self._metrics, "".join(json.dumps(row) + "\n" for row in history))
-        self._events = SummaryWriter(str(workdir), purge_step=len(history) + 1)
-        self._bar = tqdm(
-            total=epochs * epoch_images,
-            initial=len(history) * epoch_images,
-            unit=" images",
-            bar_format="{desc}{percentage:3.0f}%|{bar}| {rate_noinv_fmt}, {remaining} left",
-            smoothing=0,
-            dynamic_ncols=True,
-            leave=False,
-            file=sys.stderr,
-            # In a log file the bar would only be litter; each epoch's line has its figures.
-            disable=None,
-        )
-        self._started, self._first_epoch = time.perf_counter(), len(history)
+    def __init__(self, workdir: Path, history: Rows) -> None:
+        self._metrics, self._count = workdir / METRICS, len(history)
+        write_whole(self._metrics, _lines(history))
+        for stale in workdir.glob(f"events.out.tfevents.*{_SUFFIX}"):
+            stale.unlink()
+        self._events = EventsWriter(str(workdir.resolve() / "events"), _SUFFIX)
+        # Tells a running TensorBoard to forget what it has read.
+        self._events.write_event(Event(step=0, session_log=SessionLog(status=SessionLog.START)))
+        self._add_events(history)
 
-    def advance(self, epoch: int, images: int) -> None:
-        self._bar.set_description(f"epoch {epoch}/{self._epochs}", refresh=False)
-        self._bar.update(images)
+    def catch_up(self, history: Rows) -> None:
+        """Appends the rows that are new."""
+        rows, size = history[self._count :], self._metrics.stat().st_size
+        try:
+            with self._metrics.open("ab") as file:
+                file.write(_lines(rows))
+        except OSError:
+            os.truncate(self._metrics, size)
+            raise
+        self._add_events(rows)
+        self._count = len(history)
 
-    def record(self, row: dict[str, Any]) -> None:
-        with self._metrics.open("a") as file:
-            file.write(json.dumps(row) + "\n")
-        for key, value in row.items():
-            if key not in ("epoch", "step"):
-                self._events.add_scalar(key, value, row["epoch"])
+    def _add_events(self, rows: Rows) -> None:
+        for row in rows:
+            tags = [key for key in row if key not in ("epoch", "step", "time")]
+            summary = Summary(value=[Summary.Value(tag=tag, simple_value=row[tag]) for tag in tags])
+            event = Event(wall_time=row["time"], step=row["epoch"], summary=summary)
+            self._events.write_event(event)
         self._events.flush()
-        pace = (time.perf_counter() - self._started) / (row["epoch"] - self._first_epoch)
-        left = pace * (self._epochs - row["epoch"])
-        say(
-            f"epoch {row['epoch']:>{len(str(self._epochs))}}/{self._epochs}  "
-            f"loss {row['loss']:.4f}  val mAP50 {row['val_map50']:.3f}  "
-            f"mAP50-95 {row['val_map50_95']:.3f}  {row['images_per_second']:.1f} images/s  "
-            f"{tqdm.format_interval(left)} left"
-        )
 
     def close(self) -> None:
-        self._bar.close()
-        self._events.close()
+        with suppress(OSError):  # only a write that has already failed is left to flush
+            self._events.close()

@@ -1,39 +1,43 @@
-"""The epochs: steps, validation, the best model and checkpoints."""
+"""The epochs: steps, validation and saves, until the run is finished or told to stop."""
 
+import copy
 import itertools
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from stripjax import hosts
 from stripjax.console import say
-from stripjax.data.dataset import Sample
 from stripjax.errors import TrainingError
-from stripjax.evaluation.scores import MIN_SCORE, Scores, score
-from stripjax.inference.detections import Detections
+from stripjax.evaluation.scores import score
 from stripjax.inference.detector import Detector
-from stripjax.inference.model_file import write_model
 from stripjax.models.cost import count_parameters
-from stripjax.training.anchors import fit_anchors
-from stripjax.training.checkpoints import Checkpoints, Progress
-from stripjax.training.logs import Logs
-from stripjax.training.loss import TERMS
+from stripjax.training.capacity import require_room
+from stripjax.training.checkpoints import Checkpoints
+from stripjax.training.display import Display, describe_scores
+from stripjax.training.interruption import Interruption, leave
 from stripjax.training.memory import KeptMemory
+from stripjax.training.parallel import Parallel
+from stripjax.training.progress import Snapshot
+from stripjax.training.recorder import Recorder
 from stripjax.training.setup import Setup
-from stripjax.training.step import Parallel, State
-from stripjax.training.workdir import CHECKPOINTS, MODEL
+from stripjax.training.start import position, start
+from stripjax.training.step import Outcome, State
+from stripjax.training.validation import detect
+from stripjax.training.workdir import CHECKPOINTS
 
 # The host runs this many steps ahead of a GPU, which never idles while the progress bar stays true.
 _STEPS_AHEAD = 4
-
-
-def detect_and_score(detector: Detector, samples: list[Sample]) -> tuple[list[Detections], Scores]:
-    found = detector([sample.path for sample in samples], MIN_SCORE)
-    return found, score(samples, found, detector.classes)
+# Hosts with GPUs ask each other only this often whether to pause, since asking empties that queue.
+_STEPS_BETWEEN_POLLS = 16
+_SCORES = ("map50", "map50_95", "yolov5_map50", "yolov5_map50_95", "precision", "recall")
 
 
 class Loop:
@@ -41,121 +45,150 @@ class Loop:
 
     def __init__(self, setup: Setup, workdir: Path, started: float) -> None:
         self._setup, self._config, self._workdir = setup, setup.config, workdir
+        self._steps = setup.order.steps_per_epoch
         self._parallel = Parallel(setup.step, setup.config.parallel, jax.devices())
-        self._started = started
-
-    def run(self) -> tuple[Progress, Detector]:
-        """Returns the run's record, and a compiled detector with the last epoch's weights."""
-        setup, config = self._setup, self._config
-        steps = setup.order.steps_per_epoch
-        with ExitStack() as stack:
-            checkpoints = stack.enter_context(closing(Checkpoints(self._workdir / CHECKPOINTS)))
-            state, progress = self._start(checkpoints)
-            origin = self._started - progress.wall_seconds
-            description = setup.describe(np.asarray(state.anchors))
-            detector = Detector(setup.step.model, description, _ema(state), config.precision)
-            if self._finished(progress):
-                return progress, detector
-
-            store = self._parallel.replicate(setup.pipeline.store())
-            source = setup.pipeline.feeds(int(state.step), config.epochs * steps)
-            first = next(stack.enter_context(closing(source)))
-            feeds = itertools.chain([first], source)
-            say(f"Compiling for {count_parameters(state.variables['params']):,} parameters")
-            clock = time.perf_counter()
-            step_bytes = self._parallel.compile(state, store, first)
-            detector([sample.path for sample in setup.data.splits["val"][:2]])
-            progress.compile_seconds += time.perf_counter() - clock
-
-            logs = Logs(self._workdir, progress.history, config.epochs, steps * config.batch_size)
-            stack.callback(logs.close)
-            memory = stack.enter_context(closing(KeptMemory(step_bytes)))
-            while not self._finished(progress):
-                state, row = self._train_epoch(state, store, feeds, logs, memory, progress)
-                row |= self._validate(detector, _ema(state), progress)
-                progress.history.append(row)
-                progress.wall_seconds = time.perf_counter() - origin
-                checkpoints.save(state, progress)
-                logs.record(row)
-        if len(progress.history) < config.epochs:
-            say(f"Stopped early: no better validation score in {config.patience} epochs")
-        return progress, detector
-
-    def _finished(self, progress: Progress) -> bool:
-        done = len(progress.history)
-        return done >= self._config.epochs or done - progress.best_epoch >= self._config.patience
-
-    def _start(self, checkpoints: Checkpoints) -> tuple[State, Progress]:
-        setup, config = self._setup, self._config
-        seed, anchors = np.uint32(config.seed), np.array(config.anchors.sizes, np.float32)
-        initial_state = jax.jit(setup.initial_state)
-        if restored := checkpoints.restore(initial_state.eval_shape(seed, anchors)):
-            state, progress = restored
-            say(f"Resuming after epoch {len(progress.history)}")
-            return self._parallel.replicate(state), progress
-        if config.anchors.fit:
-            samples, shape = setup.data.splits["train"], setup.augmentation.shape
-            fitted, coverage = fit_anchors(
-                samples, shape, anchors, config.anchors.max_ratio, config.seed
-            )
-            action = "Kept the" if np.array_equal(fitted, anchors) else "Fitted new"
-            say(f"{action} anchors, which cover {coverage:.1%} of the training boxes")
-            anchors = fitted
-        clock = time.perf_counter()
-        state = self._parallel.replicate(jax.device_get(initial_state(seed, anchors)))
-        return state, Progress(compile_seconds=time.perf_counter() - clock)
-
-    def _train_epoch(
-        self,
-        state: State,
-        store: Any,
-        feeds: Iterator[Any],
-        logs: Logs,
-        memory: KeptMemory,
-        progress: Progress,
-    ) -> tuple[State, dict[str, Any]]:
-        epoch, steps = len(progress.history) + 1, self._setup.order.steps_per_epoch
-        ahead = 0 if jax.default_backend() == "cpu" else _STEPS_AHEAD
-        clock, losses = time.perf_counter(), []
-        for feed in itertools.islice(feeds, steps):
-            state, terms = self._parallel(state, store, feed)
-            losses.append(terms)
-            if len(losses) > ahead:
-                losses[-1 - ahead].block_until_ready()
-            memory.tidy()
-            logs.advance(epoch, self._config.batch_size)
-        means = np.mean(jax.device_get(losses), axis=0, dtype=float)
-        seconds = time.perf_counter() - clock
-        progress.step_seconds += seconds
-        if not all(np.isfinite(array).all() for array in jax.tree.leaves((means, _ema(state)))):
-            raise TrainingError(
-                f"{self._workdir}: the loss or weights stopped being finite in epoch {epoch}; "
-                "try a lower optimiser.learning_rate"
-            )
-        rates = self._setup.step.optimiser.rates(state.step - 1)
-        return state, {
-            "epoch": epoch,
-            "step": epoch * steps,
-            "loss": float(means.sum()),
-            **{f"{term}_loss": mean for term, mean in zip(TERMS, means.tolist(), strict=True)},
-            "learning_rate": float(rates.learning_rate),
-            "images_per_second": steps * self._config.batch_size / seconds,
-        }
-
-    def _validate(self, detector: Detector, weights: Any, progress: Progress) -> dict[str, float]:
-        """Scores `weights`, and makes them the run's model if they are the best so far."""
-        _, scores = detect_and_score(
-            detector.with_variables(weights), self._setup.data.splits["val"]
+        self._checkpoints = Checkpoints(workdir / CHECKPOINTS)
+        self._recorder: Recorder | None = None
+        state, self._best, self.progress = start(setup, self._checkpoints)
+        self.parameters = count_parameters(self._best["params"])
+        self._state = self._parallel.replicate(state)
+        self._origin = started - self.progress.wall_seconds
+        description = setup.describe(state.anchors, self.progress.inherited)
+        self._detector = Detector(
+            setup.step.model, description, self._best, setup.config.precision, jax.local_devices()
         )
-        summary = scores.summary
-        fitness = 0.1 * summary["map50"] + 0.9 * summary["map50_95"]
-        if fitness >= progress.best_fitness:
-            progress.best_fitness, progress.best_epoch = fitness, len(progress.history) + 1
-            write_model(self._workdir / MODEL, detector.description, weights)
-        keys = ("map50", "map50_95", "yolov5_map50", "yolov5_map50_95", "precision", "recall")
-        return {f"val_{key}": summary[key] for key in keys}
 
+    def run(self) -> Detector:
+        """Returns a compiled detector with the best weights."""
+        with ExitStack() as stack:
+            with hosts.together():
+                if hosts.is_first():
+                    recorder = Recorder(
+                        self._workdir,
+                        self._checkpoints,
+                        self._detector.description,
+                        Snapshot(self._state, self._best, self.progress),
+                    )
+                    self._recorder = stack.enter_context(closing(recorder))
+            if not self._finished():
+                self._train(stack)
+        if len(self.progress.history) < self._config.epochs:
+            say(f"Stopped early: no better validation score in {self._config.patience} epochs")
+        return self._detector.with_variables(self._best)
 
-def _ema(state: State) -> Any:
-    """A copy of the averaged weights that outlives the state's donation."""
-    return jax.tree.map(np.array, state.optimiser.ema)
+    def _finished(self) -> bool:
+        done, config = len(self.progress.history), self._config
+        return done >= config.epochs or done - self.progress.best_epoch >= config.patience
+
+    def _train(self, stack: ExitStack) -> None:
+        config, progress, pipeline = self._config, self.progress, self._setup.pipeline
+        done, total = int(self._state.step), config.epochs * self._steps
+        with hosts.together():
+            store = self._parallel.replicate(pipeline.store())
+            # A run that was stopped in its last validation has no step left, but compiles as any.
+            source = stack.enter_context(closing(pipeline.feeds(done, total + 1)))
+            first = next(source)
+        feeds = itertools.chain([first], source)
+        step_bytes = self._compile(store, first)
+        if config.init_from and not done:
+            scores = self._validate(self._best, bool)
+            say(f"Before training: {describe_scores(scores)}")
+
+        batch = config.batch_size
+        self._display = Display(config.epochs, self._steps * batch, done * batch)
+        self._memory = KeptMemory(step_bytes * jax.local_device_count())
+        self._interruption = Interruption()
+        for part in (self._display, self._memory, self._interruption):
+            stack.callback(part.close)
+        while not (self._finished() or self._signal()):
+            self._take_steps(store, feeds)
+            state = jax.tree.map(np.array, self._state)  # copies: the next step reuses the buffers
+            if not all(np.isfinite(array).all() for array in jax.tree.leaves(state)):
+                raise self._diverged("the weights overflowed")
+            if progress.steps == self._steps:
+                self._end_epoch(state.optimiser.ema)
+            self._save(state)
+        with hosts.together():
+            if self._recorder:
+                self._recorder.wait()
+        if number := self._signal():
+            say(f"Stopped and saved {position(progress, self._steps)}; the same command resumes")
+            leave(number)
+
+    def _signal(self) -> int:
+        """The signal that any host has had, or 0."""
+        return max(hosts.gather(self._interruption.number))
+
+    def _compile(self, store: Any, feed: Any) -> int:
+        """Returns the step's working memory on each device, in bytes."""
+        say(f"Compiling for {self.parameters:,} parameters")
+        clock = time.perf_counter()
+        memory: Any = self._parallel.compile(self._state, store, feed).memory_analysis()
+        with hosts.together():
+            require_room(memory.temp_size_in_bytes, self._config, self._setup.pipeline.name)
+        detect(self._detector, self._setup.data.splits["val"][: 2 * jax.process_count()])
+        self.progress.compile_seconds += time.perf_counter() - clock
+        return memory.temp_size_in_bytes
+
+    def _take_steps(self, store: Any, feeds: Iterator[Any]) -> None:
+        """Goes to the end of the epoch, unless some host wants to save sooner."""
+        on_cpu = jax.default_backend() == "cpu"
+        ahead = 0 if on_cpu else _STEPS_AHEAD
+        between_polls = 1 if on_cpu or jax.process_count() == 1 else _STEPS_BETWEEN_POLLS
+        clock = time.perf_counter()
+        running: deque[Outcome] = deque()
+        for taken, feed in enumerate(itertools.islice(feeds, self._steps - self.progress.steps), 1):
+            self._state, outcome = self._parallel(self._state, store, feed)
+            running.append(outcome)
+            if len(running) > ahead:
+                self._count(running.popleft())
+            if taken % between_polls == 0 and any(hosts.gather(self._wants_pause(clock))):
+                break
+        for outcome in running:
+            self._count(outcome)
+        self.progress.seconds += time.perf_counter() - clock
+
+    def _wants_pause(self, since: float) -> bool:
+        overdue = time.perf_counter() - since > 60 * self._config.checkpoint_minutes
+        failed = self._recorder and self._recorder.failed
+        return bool(self._interruption.number or overdue or failed)
+
+    def _count(self, outcome: Outcome) -> None:
+        progress = self.progress
+        progress.count(jax.device_get(outcome))
+        if progress.skipped_in_a_row > self._config.max_skipped or progress.skipped == self._steps:
+            count = progress.skipped_in_a_row
+            raise self._diverged(f"the loss or gradients were not finite {count} time(s) in a row")
+        self._memory.tidy()
+        self._display.advance(progress.epoch, self._config.batch_size)
+
+    def _diverged(self, cause: str) -> TrainingError:
+        return TrainingError(
+            f"{self._workdir}: diverged in epoch {self.progress.epoch}: {cause}. Nothing saved is "
+            "affected. Try a lower optimiser.learning_rate, or precision=float32 on a GPU"
+        )
+
+    def _validate(self, weights: Any, give_up: Any) -> dict[str, float]:
+        """The validation scores of `weights`, or none if a host had to `give_up`."""
+        detector, samples = self._detector.with_variables(weights), self._setup.data.splits["val"]
+        found = detect(detector, samples, give_up)
+        if len(found) < len(samples):
+            return {}
+        summary = hosts.on_first(lambda: score(samples, found, detector.classes).summary)
+        return {f"val_{key}": summary[key] for key in _SCORES}
+
+    def _end_epoch(self, weights: Any) -> None:
+        progress = self.progress
+        if scores := self._validate(weights, lambda: self._interruption.number):
+            rates = self._setup.step.optimiser.rates(jnp.int32(progress.epoch * self._steps - 1))
+            figures = {"learning_rate": float(rates.learning_rate), **scores, "time": time.time()}
+            progress.end_epoch(self._config.batch_size, figures)
+            if progress.best_epoch == len(progress.history):
+                self._best = weights
+            self._display.show(progress.history[-1])
+
+    def _save(self, state: State) -> None:
+        self.progress.wall_seconds = time.perf_counter() - self._origin
+        with hosts.together():
+            if self._recorder:
+                self._recorder.save(Snapshot(state, self._best, copy.deepcopy(self.progress)))

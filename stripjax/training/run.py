@@ -1,7 +1,10 @@
 """A whole run: check, train, score, report."""
 
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import flax.linen as nn
@@ -9,26 +12,33 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from stripjax import runtime
+from stripjax import cluster, hosts, runtime
 from stripjax.config import check, flatten
 from stripjax.console import say
 from stripjax.data import synthetic
 from stripjax.data.augment import Batch, augment
 from stripjax.data.prepare import TrainingData, prepare
+from stripjax.errors import TrainingError
 from stripjax.evaluation.report import render_report
+from stripjax.evaluation.scores import score
 from stripjax.files import read_json, write_json, write_whole
-from stripjax.inference.model_file import read_model
-from stripjax.models.cost import count_parameters
-from stripjax.training.loop import Loop, detect_and_score
+from stripjax.inference.detections import Detections
+from stripjax.training.capacity import advice
+from stripjax.training.loop import Loop
 from stripjax.training.memory import peak_host_bytes, share_one_heap
 from stripjax.training.setup import Setup, check_batch_size
-from stripjax.training.workdir import MODEL, REPORT, RESULTS, claim
+from stripjax.training.validation import detect
+from stripjax.training.workdir import REPORT, RESULTS, claim, is_trained
+
+_PATHS = ("data.path", "data.splits", "init_from")  # which may differ between hosts
 
 
 def train(
     config: ConfigDict, workdir: str | Path, model: nn.Module | None = None
 ) -> dict[str, Any]:
     """Trains, or resumes training, in `workdir`, and returns the contents of its `results.json`.
+
+    With several hosts, call it on each.
 
     Args:
         config: from `load_config`, with your changes.
@@ -37,60 +47,90 @@ def train(
             called as `model(images, train=...)` and returns what `Network` does.
 
     Raises:
-        InputError: the config, data or workdir cannot be used. Nothing has been compiled.
-        TrainingError: the run diverged.
+        InputError: the config, data or workdir cannot be used.
+        TrainingError: the run diverged, ran out of memory or disk, or lost a host.
+        KeyboardInterrupt, SystemExit: Ctrl-C or SIGTERM stopped the run, and it is saved.
     """
     started = time.perf_counter()
     workdir = Path(workdir).expanduser()
     share_one_heap()
     runtime.cache_compilations()
-    check(config)
+    cluster.join()
+    with hosts.together():
+        check(config)
+    settings = flatten(config.to_dict())
+    hosts.require_same({k: bool(v) if k in _PATHS else v for k, v in settings.items()})
     check_batch_size(config.batch_size)
-    data = prepare(config.data, workdir)
-    setup = Setup.build(config, data, model)
-    with claim(workdir, config.to_dict(), data):
+    with ExitStack() as stack:
+        home = workdir if hosts.is_first() else Path(stack.enter_context(TemporaryDirectory()))
+        data = prepare(config.data, home)
+        setup = Setup.build(config, data, model)
+        hosts.on_first(lambda: stack.enter_context(claim(workdir, setup)))
         for notice in _notices(data):
             say(notice)
-        if all((workdir / name).exists() for name in (MODEL, RESULTS, REPORT)):
+        if results := hosts.on_first(lambda: is_trained(workdir) and read_json(workdir / RESULTS)):
             say(f"{workdir} is already trained")
-            return read_json(workdir / RESULTS)
+            return results
         sizes = ", ".join(f"{len(samples)} {split}" for split, samples in data.splits.items())
         say(f"{sizes} images; {len(data.dataset.classes)} classes")
         say(f"Training on {_devices()}; pipeline: {setup.pipeline.name}")
-        return _train_and_report(setup, workdir, started)
+        with _explained(setup):
+            loop = Loop(setup, workdir, started)
+            detector = loop.run()
+            clock = time.perf_counter()
+            found = {split: detect(detector, data.splits[split]) for split in ("val", "test")}
+            return hosts.on_first(lambda: _report(setup, workdir, loop, found, clock))
 
 
-def _train_and_report(setup: Setup, workdir: Path, started: float) -> dict[str, Any]:
-    progress, detector = Loop(setup, workdir, started).run()
-    clock = time.perf_counter()
-    _, variables = read_model(workdir / MODEL)
-    detector, splits = detector.with_variables(variables), setup.data.splits
-    _, validation = detect_and_score(detector, splits["val"])
-    detections, test = detect_and_score(detector, splits["test"])
+@contextmanager
+def _explained(setup: Setup) -> Iterator[None]:
+    """Puts XLA's failures in a user's terms."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, MemoryError, ValueError) as error:
+        if isinstance(error, MemoryError) or runtime.out_of_memory(error):
+            remedies = advice(setup.config, setup.pipeline.name)
+            raise TrainingError(f"out of device memory. {remedies}") from error
+        if runtime.lost_contact(error):
+            raise TrainingError(
+                "lost contact with another host; run the same command on all of them to resume"
+            ) from error
+        raise
+
+
+def _report(
+    setup: Setup, workdir: Path, loop: Loop, found: dict[str, list[Detections]], since: float
+) -> dict[str, Any]:
+    progress, splits = loop.progress, setup.data.splits
+    scores = {name: score(splits[name], found[name], setup.data.dataset.classes) for name in found}
     batch = _first_batch(setup)
     images = progress.history[-1]["step"] * setup.config.batch_size
     results = {
-        "val": {"split": "val", **validation.summary},
-        "test": {"split": "test", **test.summary},
+        **{name: {"split": name, **scores[name].summary} for name in scores},
         "epochs": len(progress.history),
         "best_epoch": progress.best_epoch,
-        "parameters": count_parameters(variables["params"]),
+        "skipped_steps": sum(row["skipped_steps"] for row in progress.history),
+        "parameters": loop.parameters,
         "synthetic": setup.data.synthetic,
         "device": _devices(),
         "images_per_second": images / progress.step_seconds,
         "compile_seconds": progress.compile_seconds,
-        "wall_seconds": progress.wall_seconds + time.perf_counter() - clock,
+        "wall_seconds": progress.wall_seconds + time.perf_counter() - since,
         "peak_host_bytes": peak_host_bytes(),
     }
+    notices = _notices(setup.data)
+    if skipped := results["skipped_steps"]:
+        notices.append(f"{skipped} step(s) were skipped: their loss or gradients were not finite.")
+        say(notices[-1])
     report = render_report(
         title=workdir.resolve().name,
-        notices=_notices(setup.data),
+        notices=notices,
         config=flatten(setup.config.to_dict()),
         results=results,
         history=progress.history,
         samples=splits["test"],
-        detections=detections,
-        scores=test,
+        detections=found["test"],
+        scores=scores["test"],
         batch=batch,
     )
     write_whole(workdir / REPORT, report)
@@ -117,4 +157,5 @@ def _first_batch(setup: Setup) -> Batch:
 
 
 def _devices() -> str:
-    return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
+    where = f" in {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+    return f"{jax.device_count()} x {jax.devices()[0].device_kind}{where}"

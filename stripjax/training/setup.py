@@ -1,11 +1,13 @@
 """Assembling a run's parts from its config and data. Nothing is compiled here."""
 
 import dataclasses
+import zlib
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
+from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
 from stripjax.config import image_shape
@@ -35,23 +37,27 @@ class Setup:
     pipeline: Pipeline
     step: Step
     architecture: Architecture | None  # None for a user's own module
+    module: str | None  # tells one such module from another
 
     @classmethod
     def build(cls, config: ConfigDict, data: TrainingData, model: nn.Module | None) -> "Setup":
         shape, classes = image_shape(config), len(data.dataset.classes)
         channels = config.model.channels
         stored_channels = 1 if data.grey else channels
-        architecture = None
+        architecture = module = None
         if model is None:
             architecture = Architecture(**config.model)
             model = Network(architecture, classes)
             channels = stored_channels  # our stem takes a grey image as one channel
         else:
-            _check_outputs(model, (*shape, channels), classes)
+            module = _check_module(model, (*shape, channels), classes)
 
         sources = Sources(data.splits["train"], shape, stored_channels)
         augmentation = Augmentation.from_config(config.augment, shape)
-        order = Order(config.seed, len(sources), config.batch_size, augmentation.ssie.copies)
+        share = jax.process_index(), jax.process_count()
+        order = Order(
+            config.seed, len(sources), config.batch_size, augmentation.ssie.copies, *share
+        )
         pipeline = choose_pipeline(
             config.data.pipeline, config.data.augment_on, sources, order, augmentation
         )
@@ -62,13 +68,22 @@ class Setup:
             steps_per_epoch=order.steps_per_epoch,
         )
         loss = LossSettings(**config.loss, max_ratio=config.anchors.max_ratio)
-        step = Step(model, pipeline.finish, loss, optimiser, config.precision, channels)
-        return cls(config, data, sources, order, augmentation, pipeline, step, architecture)
+        step = Step(
+            model,
+            pipeline.finish,
+            loss,
+            optimiser,
+            config.precision,
+            channels,
+            config.sync_batch_norm,
+        )
+        return cls(config, data, sources, order, augmentation, pipeline, step, architecture, module)
 
     def initial_state(self, seed: jax.Array, anchors: jax.Array) -> State:
         return self.step.init(jax.random.key(seed), anchors, self.augmentation.shape)
 
-    def describe(self, anchors: np.ndarray) -> Description:
+    def describe(self, anchors: Any, inherited: list[str]) -> Description:
+        marks = [sample.mark for sample in self.data.splits["train"] if len(sample.boxes)]
         inference = self.config.inference
         return Description(
             architecture=self.architecture,
@@ -80,7 +95,7 @@ class Setup:
             nms_iou=inference.nms_iou,
             max_detections=inference.max_detections,
             threshold=inference.threshold,
-            trained_on=[sample.mark for sample in self.data.splits["train"] if len(sample.boxes)],
+            trained_on=list(dict.fromkeys(marks + inherited)),
         )
 
 
@@ -94,11 +109,14 @@ def check_batch_size(batch_size: int) -> None:
         )
 
 
-def _check_outputs(model: nn.Module, shape: tuple[int, int, int], classes: int) -> None:
-    outputs, _ = jax.eval_shape(
+def _check_module(model: nn.Module, shape: tuple[int, int, int], classes: int) -> str:
+    """Checks its outputs, and returns its name with a digest of its layers' names and shapes."""
+    outputs, variables = jax.eval_shape(
         lambda: model.init_with_output(jax.random.key(0), jnp.zeros((1, *shape)), train=False)
     )
     found = [level.shape[1:] for level in jax.tree.leaves(outputs)]
     wanted = [(shape[0] // s, shape[1] // s, ANCHORS_PER_LEVEL, 5 + classes) for s in STRIDES]
     if found != wanted:
         raise InputError(f"model: each image must give outputs of shapes {wanted}, not {found}")
+    layers = sorted((path, leaf.shape) for path, leaf in flatten_dict(variables).items())
+    return f"{type(model).__name__} {zlib.crc32(ascii(layers).encode()):08x}"

@@ -9,24 +9,32 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from stripjax.config import flatten
-from stripjax.data.prepare import TrainingData
 from stripjax.data.splits import write_splits
 from stripjax.errors import InputError
 from stripjax.files import read_json, write_json
 from stripjax.inference.model_file import FILE_NAME as MODEL
+from stripjax.training.checkpoints import saved_in
+from stripjax.training.setup import Setup
 
-CONFIG, DATA, METRICS = "config.json", "data.json", "metrics.jsonl"
+CONFIG, INPUTS, METRICS = "config.json", "inputs.json", "metrics.jsonl"
 CHECKPOINTS, RESULTS, REPORT = "checkpoints", "results.json", "report.html"
 _CLAIM = ".stripjax"
 
 # These may differ on resuming: they do not change the result. The data is compared by content.
-_FREE_KEYS = {"data.path", "data.splits", "data.pipeline", "data.augment_on", "parallel"}
+_FREE_KEYS = {
+    *("data.path", "data.splits", "data.pipeline", "data.augment_on"),
+    *("parallel", "checkpoint_minutes", "max_skipped"),
+}
+
+
+def is_trained(workdir: Path) -> bool:
+    return all((workdir / name).exists() for name in (MODEL, RESULTS, REPORT))
 
 
 @contextmanager
-def claim(workdir: Path, config: dict[str, Any], data: TrainingData) -> Iterator[None]:
+def claim(workdir: Path, setup: Setup) -> Iterator[None]:
     """Holds `workdir` for this process, after checking that nothing in it would be lost."""
-    if not (workdir / _CLAIM).exists() and not (workdir / DATA).exists():
+    if not (workdir / _CLAIM).exists() and not (workdir / INPUTS).exists():
         for name in (CONFIG, METRICS, CHECKPOINTS, MODEL, RESULTS, REPORT, "splits"):
             if (workdir / name).exists():
                 raise InputError(f"{workdir / name}: would be overwritten; use another workdir")
@@ -37,32 +45,68 @@ def claim(workdir: Path, config: dict[str, Any], data: TrainingData) -> Iterator
     except Timeout as error:
         raise InputError(f"{workdir}: another process is training in it") from error
     try:
-        # A run that stopped within its first epoch has nothing to protect.
-        if (workdir / MODEL).exists() or any((workdir / CHECKPOINTS).glob("*")):
-            _require_same_run(workdir, config, data)
-        else:
-            write_json(workdir / DATA, data.fingerprints)
+        config = json.loads(json.dumps(setup.config.to_dict()))
+        classes, images = list(setup.data.dataset.classes), setup.data.fingerprints
+        inputs = {"module": setup.module, "classes": classes, "images": images}
+        resumable = saved_in(workdir / CHECKPOINTS)
+        if resumable or (workdir / MODEL).exists():
+            _require_same_config(workdir, config)
+            _require_same_inputs(workdir, inputs)
+            if not resumable and not is_trained(workdir):
+                raise InputError(f"{workdir}: its checkpoints are gone; {_way_on(workdir)}")
+        else:  # a run that stopped before its first save has nothing to protect
+            write_json(workdir / INPUTS, inputs)
             write_json(workdir / CONFIG, config)
-            write_splits(workdir / "splits", data.splits)
+            write_splits(workdir / "splits", setup.data.splits)
         yield
     finally:
         lock.release()
 
 
-def _require_same_run(workdir: Path, config: dict[str, Any], data: TrainingData) -> None:
-    before, now = flatten(read_json(workdir / CONFIG)), flatten(json.loads(json.dumps(config)))
+def _way_on(workdir: Path) -> str:
+    further = f", with --config.init_from={workdir} to train its model further"
+    return "use another workdir" + further * (workdir / MODEL).exists()
+
+
+def _require_same_config(workdir: Path, config: dict[str, Any]) -> None:
+    before, now = flatten(read_json(workdir / CONFIG)), flatten(config)
     changes = [
-        f"{key} was {before[key]}, now {now[key]}"
+        f"{key} was {before[key]!r}, now {now[key]!r}"
         for key in sorted(before.keys() & now.keys() - _FREE_KEYS)
         if before[key] != now[key]
     ]
     if changes:
         raise InputError(
-            f"{workdir}: made with another config ({'; '.join(changes)}); use another workdir"
+            f"{workdir}: made with another config ({'; '.join(changes)}); {_way_on(workdir)}"
         )
-    saved = read_json(workdir / DATA)
-    if changed := [split for split, value in data.fingerprints.items() if saved[split] != value]:
+
+
+def _require_same_inputs(workdir: Path, inputs: dict[str, Any]) -> None:
+    saved = read_json(workdir / INPUTS)
+    if saved["module"] != inputs["module"]:
+        was, now = (side["module"] or "the config's" for side in (saved, inputs))
         raise InputError(
-            f"{workdir}: made with other data (the images or labels differ in: "
-            f"{', '.join(changed)}); use another workdir"
+            f"{workdir}: made with another module (was {was}, now {now}); use another workdir"
+        )
+    before, after = saved["images"], inputs["images"]
+
+    def differing(fact: str) -> set[str]:
+        return {n for n in before.keys() & after.keys() if before[n][fact] != after[n][fact]}
+
+    kinds = {
+        "classes": set(saved["classes"]) ^ set(inputs["classes"]),
+        "added": after.keys() - before.keys(),
+        "removed": before.keys() - after.keys(),
+        "pixels changed": differing("pixels"),
+        "labels changed": differing("labels"),
+        "moved to another split": differing("split"),
+    }
+    changes = [
+        f"{kind}: {min(names)}" + f" and {len(names) - 1} more" * (len(names) > 1)
+        for kind, names in kinds.items()
+        if names
+    ]
+    if changes:
+        raise InputError(
+            f"{workdir}: made with other data ({'; '.join(changes)}); {_way_on(workdir)}"
         )

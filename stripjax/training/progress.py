@@ -1,0 +1,69 @@
+"""How far a run has come: all that the host must remember to go on as if it had never stopped."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from stripjax.models.network import Variables
+from stripjax.training.loss import TERMS
+from stripjax.training.step import Outcome, State
+
+
+@dataclasses.dataclass
+class Progress:
+    """What a run has done so far, over all the times that it was started."""
+
+    history: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # a row an epoch
+    best_epoch: int = 0
+    best_fitness: float = -1.0
+    inherited: list[str] = dataclasses.field(default_factory=list)  # `init_from`'s `trained_on`
+    skipped_in_a_row: int = 0
+    step_seconds: float = 0.0
+    compile_seconds: float = 0.0
+    wall_seconds: float = 0.0
+    # Of the epoch under way:
+    steps: int = 0
+    skipped: int = 0
+    loss_sums: list[float] = dataclasses.field(default_factory=lambda: [0.0] * len(TERMS))
+    seconds: float = 0.0
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, from 1."""
+        return len(self.history) + 1
+
+    def count(self, outcome: Outcome) -> None:
+        self.steps += 1
+        if outcome.applied:
+            self.skipped_in_a_row = 0
+            terms = outcome.terms.tolist()
+            self.loss_sums = [a + b for a, b in zip(self.loss_sums, terms, strict=True)]
+        else:
+            self.skipped += 1
+            self.skipped_in_a_row += 1
+
+    def end_epoch(self, batch_size: int, figures: dict[str, float]) -> None:
+        """Adds the epoch's row, with `figures` from validation, and notes if it is the best."""
+        fitness = 0.1 * figures["val_map50"] + 0.9 * figures["val_map50_95"]
+        if fitness >= self.best_fitness:
+            self.best_fitness, self.best_epoch = fitness, self.epoch
+        means = [total / (self.steps - self.skipped) for total in self.loss_sums]
+        row = {
+            "epoch": self.epoch,
+            "step": self.epoch * self.steps,
+            "loss": sum(means),
+            **{f"{term}_loss": mean for term, mean in zip(TERMS, means, strict=True)},
+            "skipped_steps": self.skipped,
+            "images_per_second": self.steps * batch_size / self.seconds,
+            **figures,
+        }
+        self.history.append(row)
+        self.step_seconds += self.seconds
+        self.steps, self.skipped, self.loss_sums, self.seconds = 0, 0, [0.0] * len(TERMS), 0.0
+
+
+class Snapshot(NamedTuple):
+    """A run between two steps, in host memory. Its model file and logs follow from this."""
+
+    state: State
+    best: Variables  # the averaged weights of `progress.best_epoch`
+    progress: Progress

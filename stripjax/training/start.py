@@ -1,0 +1,98 @@
+"""Where a run starts: its latest checkpoint, the `init_from` model, or random weights."""
+
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.experimental import multihost_utils
+
+from stripjax import hosts
+from stripjax.console import say
+from stripjax.errors import InputError
+from stripjax.inference.model_file import Description, model_path, read_model
+from stripjax.models.network import Variables
+from stripjax.training.anchors import fit_anchors
+from stripjax.training.checkpoints import Checkpoints
+from stripjax.training.progress import Progress, Snapshot
+from stripjax.training.setup import Setup
+
+
+def start(setup: Setup, checkpoints: Checkpoints) -> Snapshot:
+    """The first host decides and sends the result to the others, which need no workdir."""
+    initialise = jax.jit(setup.initial_state)
+    seed, anchors = np.uint32(setup.config.seed), np.array(setup.config.anchors.sizes, np.float32)
+    shapes = initialise.eval_shape(seed, anchors)
+    blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    snapshot = Snapshot(blank, blank.variables, Progress())
+    with hosts.together():
+        if hosts.is_first():
+            if restored := checkpoints.restore(snapshot):
+                snapshot = restored
+                say(f"Resuming {position(snapshot.progress, setup.order.steps_per_epoch)}")
+            else:
+                snapshot = _begin(setup, lambda a: initialise(seed, a), anchors, blank.variables)
+    state, best = multihost_utils.broadcast_one_to_all((snapshot.state, snapshot.best))
+    progress = hosts.on_first(lambda: dataclasses.asdict(snapshot.progress))
+    return Snapshot(state, best, Progress(**progress))
+
+
+def position(progress: Progress, steps_per_epoch: int) -> str:
+    if progress.steps or not progress.history:
+        return f"in epoch {progress.epoch}, after step {progress.steps} of {steps_per_epoch}"
+    return f"after epoch {len(progress.history)}"
+
+
+def _begin(setup: Setup, initialise: Any, anchors: np.ndarray, like: Variables) -> Snapshot:
+    config, progress = setup.config, Progress()
+    loaded: dict[str, np.ndarray] = {}
+    if config.init_from:
+        description, loaded = _load(model_path(Path(config.init_from).expanduser()), setup, like)
+        progress.inherited = description.trained_on
+        if len(loaded) == len(jax.tree.leaves(like)):  # the head was trained for these anchors
+            anchors = np.array(description.anchors, np.float32)
+    if config.anchors.fit:
+        samples, shape = setup.data.splits["train"], setup.augmentation.shape
+        fitted, coverage = fit_anchors(
+            samples, shape, anchors, config.anchors.max_ratio, config.seed
+        )
+        action = "Kept the" if np.array_equal(fitted, anchors) else "Fitted new"
+        say(f"{action} anchors, which cover {coverage:.1%} of the training boxes")
+        anchors = fitted
+    clock = time.perf_counter()
+    state = jax.device_get(initialise(anchors))
+    progress.compile_seconds = time.perf_counter() - clock
+    variables = unflatten_dict(flatten_dict(state.variables, sep="/") | loaded, sep="/")
+    state = state._replace(variables=variables, optimiser=state.optimiser._replace(ema=variables))
+    return Snapshot(state, variables, progress)
+
+
+def _load(path: Path, setup: Setup, like: Variables) -> tuple[Description, dict[str, np.ndarray]]:
+    """A model's description, and those of its arrays that this run starts from."""
+    description, variables = read_model(path)
+    seen, splits = set(description.trained_on), setup.data.splits
+    if leaked := [s.name for s in splits["val"] + splits["test"] if s.mark in seen]:
+        raise InputError(
+            f"{path}: was trained on {len(leaked)} of this run's held-out images, such as "
+            f"{leaked[0]}; set data.splits to a split that keeps them in training"
+        )
+    new_head = description.classes != setup.data.dataset.classes and bool(setup.architecture)
+
+    def wanted(tree: Variables) -> dict[str, np.ndarray]:
+        flat = flatten_dict(tree, sep="/")
+        return {k: v for k, v in flat.items() if not (new_head and k.startswith("params/head"))}
+
+    found, needed = wanted(variables), wanted(like)
+    for name in needed | found:
+        there, here = (side[name].shape if name in side else "absent" for side in (found, needed))
+        if there != here:
+            raise InputError(
+                f"{path}: holds another network ({name} is {there} there and {here} here); "
+                "use the config that it was trained with"
+            )
+    what = "all but the head, since the classes differ" if new_head else "all its weights"
+    say(f"Starting from {path}: loaded {what}")
+    return description, found
