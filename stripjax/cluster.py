@@ -37,7 +37,8 @@ def _launch() -> Launch | None:
     if "SLURM_STEP_NODELIST" in env:
         count = int(env.get("SLURM_STEP_NUM_TASKS") or env["SLURM_NTASKS"])
         machines = int(env.get("SLURM_STEP_NUM_NODES", 1))
-        return Launch(count, int(env["SLURM_PROCID"]), count > machines, None)
+        sharing = count > machines and "SLURM_GPUS_PER_TASK" not in env
+        return Launch(count, int(env["SLURM_PROCID"]), sharing, None)
     return None
 
 

@@ -1,24 +1,28 @@
-"""Two simulated devices, strict broadcasting, a private compilation cache and one tiny run."""
+"""Two simulated devices, strict broadcasting, a private compilation cache and two tiny runs."""
 
 import atexit
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
-_CACHE = tempfile.mkdtemp(prefix="stripjax-tests-")
-atexit.register(shutil.rmtree, _CACHE, ignore_errors=True)
+if "PYTEST_XDIST_WORKER" not in os.environ:  # workers share the folder of what started them
+    os.environ["STRIPJAX_TESTS"] = tempfile.mkdtemp(prefix="stripjax-tests-")
+    atexit.register(shutil.rmtree, os.environ["STRIPJAX_TESTS"], ignore_errors=True)
+_SHARED = Path(os.environ["STRIPJAX_TESTS"])
 # In the environment, so that the commands which tests start inherit them.
 os.environ.update(
     JAX_PLATFORMS="cpu",
     JAX_NUM_CPU_DEVICES="2",
     JAX_NUMPY_RANK_PROMOTION="raise",
-    JAX_COMPILATION_CACHE_DIR=_CACHE,
+    JAX_COMPILATION_CACHE_DIR=str(_SHARED / "cache"),
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
 )
 
 import jax  # noqa: E402
 import pytest  # noqa: E402
-from helpers import brief_config, tiny_config  # noqa: E402
+from filelock import FileLock  # noqa: E402
+from helpers import brief_config, squares_config, tiny_config  # noqa: E402
 
 import stripjax  # noqa: E402
 from stripjax.cli.main import main  # noqa: E402
@@ -31,34 +35,40 @@ def float64():
         yield
 
 
+def made_once(name, make):
+    with FileLock(_SHARED / f"{name}.lock"):
+        if not (_SHARED / name).exists():
+            make(_SHARED / name)
+    return _SHARED / name
+
+
 @pytest.fixture(scope="session")
-def steel(tmp_path_factory):
+def steel():
     """A folder of 120 synthetic images. Copy it before changing it."""
-    folder = tmp_path_factory.mktemp("data") / "steel"
-    write_synthetic(120, folder)
-    return folder
+    return made_once("steel", lambda folder: write_synthetic(120, folder))
 
 
 @pytest.fixture(scope="session")
-def run(steel, tmp_path_factory):
+def run(steel):
     """The workdir of a finished run on `steel`. Copy it before changing it."""
-    workdir = tmp_path_factory.mktemp("runs") / "tiny"
-    stripjax.train(tiny_config(steel), workdir)
-    return workdir
+    return made_once("tiny", lambda workdir: stripjax.train(tiny_config(steel), workdir))
 
 
 @pytest.fixture(scope="session")
-def undisturbed(tmp_path_factory):
-    """The workdir of `brief_config`, trained in one go on the data in `../data`."""
-    folder = tmp_path_factory.mktemp("brief")
-    stripjax.train(brief_config(folder / "data"), folder / "run")
-    return folder / "run"
+def squares():
+    """A folder of 80 plain images. Copy it before changing it."""
+    return made_once("squares", squares_config)
+
+
+@pytest.fixture(scope="session")
+def undisturbed(squares):
+    """The workdir of `brief`, trained in one go."""
+    return made_once("brief", lambda workdir: stripjax.train(brief_config(squares), workdir))
 
 
 @pytest.fixture
-def brief(undisturbed):
-    """The config of `undisturbed`."""
-    return brief_config(undisturbed.parent / "data")
+def brief(squares):
+    return brief_config(squares)
 
 
 @pytest.fixture

@@ -19,8 +19,12 @@ from stripjax.training.setup import Setup
 
 
 def narrow(name, data):
-    """A shipped network with all its kinds of block, but few channels."""
-    config = load_config(name)
+    """YOLOv5s with few channels; or for "papers", with the blocks of CG-Net and FPD at once."""
+    config = load_config("cgnet_neu" if name == "papers" else name)
+    if name == "papers":
+        config.model.update(neck_block="csbl", cbam=True, upsample="carafe", asff=True)
+    else:
+        config.model.neck_depth = 0
     config.data.path, config.batch_size, config.image_size = str(data), 8, (96, 128)
     config.model.widths, config.model.neck_widths = (8, 8, 16, 16, 16), (16, 16, 16)
     config.model.depths = (1, 1, 1, 1)

@@ -1,6 +1,7 @@
 """Runs real processes for the tests. As a script it is `stripjax`, with faults on cue.
 
 CUE="Display.advance 11 SIGKILL" has the process send itself that signal at the 11th call.
+SMALL=1 has it train `helpers.Small`, which compiles in a quarter of the time.
 READS=FILE has it list there each image that it decodes.
 """
 
@@ -11,6 +12,7 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 PATIENCE = 300  # seconds; only a hang takes this long
@@ -69,7 +71,7 @@ def before_call(owner, name, number, action, set_attribute=setattr):
 def main():
     from stripjax.cli.main import main
     from stripjax.data import images
-    from stripjax.training import checkpoints, recorder
+    from stripjax.training import checkpoints, recorder, run
     from stripjax.training.display import Display
     from stripjax.training.logs import Logs
     from stripjax.training.parallel import Parallel
@@ -81,6 +83,11 @@ def main():
         owners |= {"checkpoints": checkpoints, "recorder": recorder}
         send = lambda: os.kill(os.getpid(), signal.Signals[name])  # noqa: E731
         before_call(owners[owner], attribute, int(number), send)
+
+    if os.environ.get("SMALL"):
+        from helpers import Small
+
+        run.train = partial(run.train, model=Small(2))
 
     reads, transpose = [], images.ImageOps.exif_transpose
 

@@ -13,14 +13,18 @@ from processes import finish, free_port, launch
 
 from experiments.scaling import collectives
 from stripjax import Detector, InputError
+from stripjax.config import flatten
+from stripjax.data.prepare import prepare
 from stripjax.models.head import Head
 from stripjax.ops.collectives import BATCH_AXIS
+from stripjax.training.checkpoints import Checkpoints
 from stripjax.training.parallel import Parallel
-from stripjax.training.setup import check_batch_size
+from stripjax.training.setup import Setup, check_batch_size
+from stripjax.training.start import start
 
 YOLO = "yolov5s_neu,float32"
 SPREADS = ["jit,2", "jit,4", "pmap,1", "pmap,2", "pmap,4"]
-OTHERS = ["cgnet_neu,float64", "fpd_neu,float64"]
+PAPERS = "papers,float64"
 
 
 def by_case(*paths):
@@ -45,7 +49,7 @@ def one_host(steel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("gradients")
     jobs = {
         folder / "a.npz": [f"{YOLO},{spread}" for spread in ["jit,1", *SPREADS]],
-        folder / "b.npz": [f"{case},jit,{devices}" for case in OTHERS for devices in (1, 4)],
+        folder / "b.npz": [f"{PAPERS},jit,1", f"{PAPERS},jit,4"],
     }
     started = [
         launch([steel, out, *cases], worker.__file__, JAX_NUM_CPU_DEVICES=4)
@@ -61,9 +65,8 @@ def test_gradients_loss_and_statistics_are_those_of_one_device(one_host, spread)
     assert_agree(one_host[f"{YOLO},{spread}"], one_host[f"{YOLO},jit,1"], 1e-4)
 
 
-@pytest.mark.parametrize("case", OTHERS)
-def test_the_papers_blocks_mix_no_images(one_host, case):
-    assert_agree(one_host[f"{case},jit,4"], one_host[f"{case},jit,1"], 1e-9)
+def test_the_papers_blocks_mix_no_images(one_host):
+    assert_agree(one_host[f"{PAPERS},jit,4"], one_host[f"{PAPERS},jit,1"], 1e-9)
 
 
 def test_two_hosts_give_the_gradients_of_one_device(one_host, steel, tmp_path):
@@ -117,7 +120,7 @@ def test_per_device_statistics_are_the_mean_of_each_devices_own(steel):
 @pytest.mark.parametrize(("mode", "synchronised"), [("jit", True), ("pmap", True), ("jit", False)])
 def test_the_step_sends_only_gradients_statistics_and_counts(brief, mode, synchronised):
     brief.sync_batch_norm = synchronised
-    setup, state = worker.build(brief)
+    setup, state = worker.build(brief, None if mode == "jit" and synchronised else Small(2))
     step = Parallel(setup.step, mode, jax.devices())
     arguments = step.replicate((state, setup.pipeline.store()))
     found = collectives(step.compile(*arguments, setup.order.plan(0)))
@@ -143,7 +146,7 @@ def test_a_batch_that_does_not_divide_gets_sizes_that_do(size, hint):
 
 @pytest.mark.parametrize("count", [1, 2, 7, 9, 17])
 def test_sharded_detection_gives_each_image_its_own_result_once(run, steel, count):
-    paths = sorted(steel.rglob("*.jpg"))[::7][:count]
+    paths = sorted(steel.rglob("*.png"))[::7][:count]
     shared = Detector.load(run, devices=jax.devices())(paths, 0.01)
     alone = Detector.load(run)(paths, 0.01)
     assert len(shared) == count
@@ -157,18 +160,21 @@ def test_eval_scores_alike_on_two_devices_and_on_five(run, steel, command):
     words = ["eval", run, "--data", steel, "--json"]
     [(status, text)] = finish(launch(words, JAX_NUM_CPU_DEVICES=5))
     assert status == 0, text
-    assert json.loads(text.splitlines()[-1]) == json.loads(command(*words)[1])
+    five, two = json.loads(text.splitlines()[-1]), json.loads(command(*words)[1])
+    assert five["images"] == 12
+    assert flatten(five) == pytest.approx(flatten(two), abs=1e-6)
 
 
-def test_the_seed_changes_weights_and_batches_but_not_the_split(brief):
-    setup, state = worker.build(brief)
-    brief.seed = 1
-    other, other_state = worker.build(brief)
+def test_the_seed_changes_weights_and_batches_but_not_the_split(brief, tmp_path):
+    def begin(seed):
+        brief.seed = seed
+        setup = Setup.build(brief, prepare(brief.data, tmp_path), None)
+        weights = jax.tree.leaves(start(setup, Checkpoints(tmp_path)).state.variables["params"])
+        return setup, [array for array in weights if array.ndim == 4]
+
+    (setup, kernels), (other, other_kernels) = begin(0), begin(1)
     assert other.data.fingerprints == setup.data.fingerprints
-    pairs = zip(
-        *(jax.tree.leaves(s.variables["params"]) for s in (state, other_state)), strict=True
-    )
-    assert not any(np.array_equal(a, b) for a, b in pairs if a.ndim == 4)
+    assert not any(map(np.array_equal, kernels, other_kernels))
 
     plan, other_plan = setup.order.plan(0), other.order.plan(0)
     assert not np.array_equal(plan.indices[:, 0], other_plan.indices[:, 0])

@@ -8,10 +8,18 @@ from collections import Counter
 import jax
 import numpy as np
 import pytest
-from helpers import history, outcome, results
+from helpers import Small, brief_config, history, outcome, results
 from processes import cluster_words, finish, free_port, launch, train_words
 
-from stripjax import InputError, cluster
+from stripjax import InputError, cluster, train
+
+
+@pytest.fixture(scope="module")
+def undisturbed(squares, tmp_path_factory):
+    """One process with two devices, on the module that these tests train."""
+    workdir = tmp_path_factory.mktemp("alone")
+    train(brief_config(squares), workdir, model=Small(2))
+    return workdir
 
 
 def on_two_hosts(configs, folder, environments=({}, {})):
@@ -22,6 +30,7 @@ def on_two_hosts(configs, folder, environments=({}, {})):
             launch(
                 train_words(configs[host], folder / f"host{host}") + cluster_words(port, host),
                 JAX_NUM_CPU_DEVICES=1,
+                SMALL=1,
                 **environments[host],
             )
             for host in range(2)
@@ -55,6 +64,7 @@ def test_two_hosts_stop_together_and_end_as_two_devices(brief, undisturbed, tmp_
             launch(
                 train_words(brief, tmp_path / f"host{host}"),
                 JAX_NUM_CPU_DEVICES=1,
+                SMALL=1,
                 JAX_COORDINATOR_PORT=port,
                 JAX_COORDINATOR_BIND_ADDRESS=f"localhost:{port}",
                 **slurm(host),
@@ -143,6 +153,7 @@ def open_mpi(rank, size, local_size):
         (slurm(1), (), (2, 1, "all")),
         (slurm(5, 8, 2), (), (8, 5, "1")),
         (slurm(5, 8, 2) | {"CUDA_VISIBLE_DEVICES": "0"}, (), (8, 5, "all")),
+        (slurm(3, 4, 2) | {"SLURM_GPUS_PER_TASK": "4"}, (), (4, 3, "all")),
         (slurm(0) | open_mpi(3, 4, 2), (), (4, 3, "1")),
         (open_mpi(1, 2, 1), ("first:1234",), (2, 1, "all")),
         ({}, ("first:1234", 3, 2), (3, 2, "all")),

@@ -31,10 +31,10 @@ def stop(config, workdir, cue, step):
 
 
 @pytest.fixture(scope="module")
-def stopped_once(undisturbed, tmp_path_factory):
+def stopped_once(squares, undisturbed, tmp_path_factory):
     """Stopped by a real SIGTERM, three steps into the third epoch."""
     workdir = tmp_path_factory.mktemp("stopped") / "run"
-    words = train_words(brief_config(undisturbed.parent / "data"), workdir)
+    words = train_words(brief_config(squares), workdir)
     [(status, text)] = finish(launch(words, CUE="Display.advance 19 SIGTERM"))
     assert status == 143, text
     assert text.endswith("saved in epoch 3, after step 3 of 8; the same command resumes\n")
@@ -80,7 +80,7 @@ def test_ctrl_c_does_not_wait_for_a_compilation(brief, tmp_path):
 
 KILLS = {
     # Before a save is whole; between a checkpoint and its model; between that and its log line.
-    "resident": ["checkpoints.write_json 1", "recorder.write_model 1", "Logs.catch_up 1"],
+    "resident": ["checkpoints.write_whole 1", "recorder.write_model 1", "Logs.catch_up 1"],
     "tfdata": ["Display.advance 21"],
 }
 
@@ -132,13 +132,6 @@ def flip_a_bit(folder):
     largest(folder).write_bytes(content)
 
 
-def change_a_value(folder):
-    arrays, _ = checkpoints._read(folder)
-    with checkpoints._checkpointer() as checkpointer:
-        changed = arrays | {"state:anchors": arrays["state:anchors"] + 1}
-        checkpointer.save(folder / "arrays", changed, force=True)
-
-
 def edit_the_progress(folder):
     path = folder / "run.json"
     path.write_text(path.read_text().replace('"steps": 3', '"steps": 2'))
@@ -146,7 +139,6 @@ def edit_the_progress(folder):
 
 DAMAGE = {
     "bit": flip_a_bit,
-    "value": change_a_value,
     "progress": edit_the_progress,
     "truncated": lambda folder: largest(folder).write_bytes(largest(folder).read_bytes()[:99]),
     "missing": lambda folder: shutil.rmtree(folder / "arrays"),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import shutil
 import zlib
 from pathlib import Path
@@ -13,7 +14,7 @@ import orbax.checkpoint as ocp
 
 from stripjax.console import say
 from stripjax.errors import InputError
-from stripjax.files import write_json
+from stripjax.files import write_whole
 from stripjax.training.progress import Progress, Snapshot
 
 FORMAT_VERSION = 1
@@ -31,16 +32,40 @@ def _named(snapshot: Snapshot) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator=":"): leaf for path, leaf in leaves}
 
 
-def _checksum(arrays: dict[str, Any], progress: dict[str, Any]) -> int:
+def _pack(arrays: dict[str, Any]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """One vector for each dtype, and the names and shapes in it.
+
+    Orbax spends longer on a thousand small arrays than a GPU does on a short epoch.
+    """
+    layout: dict[str, Any] = {}
+    for name, array in arrays.items():
+        layout.setdefault(array.dtype.name, []).append([name, list(array.shape)])
+    vectors = {
+        dtype: np.concatenate([arrays[name].ravel() for name, _ in parts])
+        for dtype, parts in layout.items()
+    }
+    return vectors, layout
+
+
+def _unpack(vectors: dict[str, np.ndarray], layout: dict[str, Any]) -> dict[str, np.ndarray]:
+    arrays = {}
+    for dtype, parts in layout.items():
+        pieces = np.split(vectors[dtype], np.cumsum([math.prod(shape) for _, shape in parts])[:-1])
+        for (name, shape), piece in zip(parts, pieces, strict=True):
+            arrays[name] = piece.reshape(shape)
+    return arrays
+
+
+def _checksum(vectors: dict[str, np.ndarray], record: dict[str, Any]) -> int:
     """Orbax notices a missing or short file, but not a changed value."""
-    total = zlib.crc32(json.dumps(progress, sort_keys=True).encode())
-    for name in sorted(arrays):
-        total = zlib.crc32(np.ascontiguousarray(arrays[name]).data, total)
+    total = zlib.crc32(json.dumps(record, sort_keys=True).encode())
+    for dtype in sorted(vectors):
+        total = zlib.crc32(vectors[dtype].data, total)
     return total
 
 
 def _checkpointer() -> ocp.Checkpointer:
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_ALONE)
+    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=_ALONE)
     return ocp.Checkpointer(handler, multiprocessing_options=_ALONE)
 
 
@@ -58,17 +83,18 @@ class Checkpoints:
         self._latest: Path | None = None
 
     def save(self, snapshot: Snapshot) -> None:
-        arrays, progress = _named(snapshot), dataclasses.asdict(snapshot.progress)
-        checksum = _checksum(arrays, progress)
-        record = {"format_version": FORMAT_VERSION, "checksum": checksum, "progress": progress}
+        vectors, layout = _pack(_named(snapshot))
+        progress = dataclasses.asdict(snapshot.progress)
+        record = {"format_version": FORMAT_VERSION, "progress": progress, "layout": layout}
+        record["checksum"] = _checksum(vectors, record)
         earlier, partial = saved_in(self._folder), self._folder / _PARTIAL
         place = self._folder / str(int(earlier[0].name) + 1 if earlier else 1)
         shutil.rmtree(partial, ignore_errors=True)  # from a save that was killed
         try:
             partial.mkdir(parents=True)
             with _checkpointer() as checkpointer:
-                checkpointer.save(partial.resolve() / "arrays", arrays)
-            write_json(partial / "run.json", record)
+                checkpointer.save(partial.resolve() / "arrays", vectors)
+            write_whole(partial / "run.json", json.dumps(record))
             partial.rename(place)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
@@ -90,8 +116,8 @@ class Checkpoints:
             for cause in causes:
                 say(f"{cause}; falling back to {place}")
             self._latest = place
-            layout = jax.tree.structure((like.state, like.best))
-            state, best = jax.tree.unflatten(layout, [arrays[name] for name in _named(like)])
+            tree = jax.tree.structure((like.state, like.best))
+            state, best = jax.tree.unflatten(tree, [arrays[name] for name in _named(like)])
             return Snapshot(state, best, Progress(**progress))
         if places:
             raise InputError(f"{'; '.join(causes)}; no checkpoint is left, so use another workdir")
@@ -104,9 +130,9 @@ def _read(place: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         newer = record["format_version"] > FORMAT_VERSION
         if not newer:
             with _checkpointer() as checkpointer:
-                arrays = checkpointer.restore(place.resolve() / "arrays")
-            if _checksum(arrays, record["progress"]) == record["checksum"]:
-                return arrays, record["progress"]
+                vectors = checkpointer.restore(place.resolve() / "arrays")
+            if record.pop("checksum") == _checksum(vectors, record):
+                return _unpack(vectors, record["layout"]), record["progress"]
     except (PermissionError, MemoryError):
         raise
     except Exception as error:  # Orbax and TensorStore raise many kinds, with pages of text

@@ -126,7 +126,7 @@ class Loop:
         memory: Any = self._parallel.compile(self._state, store, feed).memory_analysis()
         with hosts.together():
             require_room(memory.temp_size_in_bytes, self._config, self._setup.pipeline.name)
-        detect(self._detector, self._setup.data.splits["val"][: 2 * jax.process_count()])
+            self._detector(np.zeros((2, 1, 1, 1), np.uint8))
         self.progress.compile_seconds += time.perf_counter() - clock
         return memory.temp_size_in_bytes
 
