@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 import zlib
 from collections import Counter
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import jax
 from stripjax import console
 from stripjax.errors import InputError
 
+_EXIT_SECONDS = 10
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[::1\]):\d+")
 
 
@@ -46,7 +48,6 @@ def join(
     coordinator: str | None = None,
     num_processes: int | None = None,
     process_id: int | None = None,
-    exit_seconds: int = 300,
 ) -> None:
     """Connects to the run's other processes, if there are any, and silences all but the first.
 
@@ -54,7 +55,6 @@ def join(
         coordinator: HOST:PORT of the first process.
         num_processes: how many there are. 1 ignores the launcher.
         process_id: this one's position, from 0.
-        exit_seconds: how long a process that ends waits for the others before it stops them.
     """
     launch = _launch()
     if launch:
@@ -65,15 +65,24 @@ def join(
     if not alone and not jax.distributed.is_initialized():
         if num_processes is None or process_id is None or not (coordinator or launch):
             raise InputError("--coordinator, --num-processes and --process-id: give all three")
-        _connect(coordinator, num_processes, process_id, launch, exit_seconds)
+        _connect(coordinator, num_processes, process_id, launch)
     if len(set(Counter(device.process_index for device in jax.devices()).values())) > 1:
         raise InputError("hosts: each must have the same number of devices")
     console.silent = jax.process_index() > 0
 
 
-def _connect(
-    coordinator: str | None, count: int, rank: int, launch: Launch | None, exit_seconds: int
-) -> None:
+def exit_soon(status: int) -> None:
+    """For a process that has failed and is about to exit: ends it even if the others do not.
+
+    JAX would wait five minutes for a host that is dead, or is itself waiting for this one.
+    """
+    if jax.distributed.is_initialized():
+        timer = threading.Timer(_EXIT_SECONDS, os._exit, [status])
+        timer.daemon = True
+        timer.start()
+
+
+def _connect(coordinator: str | None, count: int, rank: int, launch: Launch | None) -> None:
     if not 0 <= rank < count:
         raise InputError(f"--process-id: must be from 0 to --num-processes less 1, not {rank}")
     if coordinator and not re.fullmatch(r".+:\d{1,5}", coordinator):
@@ -87,7 +96,6 @@ def _connect(
             count,
             rank,
             coordinator_bind_address=coordinator if private else None,
-            shutdown_timeout_seconds=exit_seconds,
         )
     except ValueError as error:
         raise InputError("--coordinator: the launcher names none; give HOST:PORT") from error

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """A run cannot go on. What it has saved is intact."""
+
+
+def exit_status(error: Exception) -> int:
+    return 2 if isinstance(error, InputError | OSError) else 1

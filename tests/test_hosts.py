@@ -104,7 +104,7 @@ def test_each_host_reads_only_its_share(brief, undisturbed, tmp_path):
     ("fault", "message"),
     [
         ("config", "seed: 0 on host 0, but 1 on host 1"),
-        ("data", "79: '"),
+        ("data", "image 79: '"),
         ("path", "nowhere"),
         ("workdir", "would be overwritten"),
     ],
@@ -129,8 +129,8 @@ def test_one_hosts_bad_input_stops_both_with_one_line(brief, tmp_path, fault, me
 def test_a_host_that_dies_stops_the_other_and_loses_no_epoch(brief, tmp_path):
     first, second = on_two_hosts([brief] * 2, tmp_path, [{}, {"CUE": "Display.advance 19 SIGKILL"}])
     assert second[0] == -signal.SIGKILL
-    assert first[0] != 0
-    assert "stripjax: lost contact with another host" in first[1]
+    assert first[0] == 1
+    assert ours(first[1])[-1].startswith("stripjax: lost contact with another host")
     assert len(history(tmp_path / "host0")) == 2
 
 

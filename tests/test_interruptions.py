@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -14,7 +15,7 @@ from processes import before_call, finish, launch, train_words
 
 import stripjax
 from stripjax import Detector, InputError, TrainingError
-from stripjax.training import checkpoints
+from stripjax.training import checkpoints, recorder
 from stripjax.training.display import Display
 from stripjax.training.logs import Logs
 
@@ -189,16 +190,24 @@ def limit_files():
     resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
 
 
-@pytest.mark.parametrize("moment", ["at the start", "at a checkpoint"])
-def test_a_full_disk_damages_nothing(stopped, brief, undisturbed, cue, limit_files, moment, capsys):
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Orbax's
+@pytest.mark.parametrize("moment", ["before a save", "in a save", "in the model file"])
+def test_a_full_disk_damages_nothing(
+    stopped, brief, undisturbed, cue, limit_files, monkeypatch, moment
+):
     def saved():
         return {path: data for path, data in snapshot(stopped).items() if "events" not in path.name}
 
-    before = saved()
-    owner, name = (Display, "advance") if "checkpoint" in moment else (checkpoints, "_checksum")
-    cue(owner, name, 1, lambda: limit_files(10_000))
-    with pytest.raises(TrainingError, match=r"run: cannot save: File too large\. What was saved"):
-        stripjax.train(brief, stopped)
+    before, cause = saved(), "File too large"
+    with monkeypatch.context() as patch:
+        if moment == "before a save":
+            patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**9, free=999))
+            cause = "No space left on device"
+        else:
+            call = (Display, "advance") if moment == "in a save" else (recorder, "write_model")
+            cue(*call, 1, lambda: limit_files(10_000))
+        with pytest.raises(TrainingError, match=rf"run: cannot save: {cause}\. What was saved"):
+            stripjax.train(brief, stopped)
     limit_files()
     assert saved() == before
     stripjax.train(brief, stopped)

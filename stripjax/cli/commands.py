@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from stripjax import config as configs
 from stripjax.console import say
-from stripjax.errors import InputError
+from stripjax.errors import InputError, exit_status
 from stripjax.evaluation.scores import format_table
 
 
@@ -38,9 +38,13 @@ def _train(args: Namespace) -> None:
     from stripjax.training.run import train
     from stripjax.training.workdir import MODEL, REPORT
 
-    cluster.join(args.coordinator, args.num_processes, args.process_id, exit_seconds=20)
+    cluster.join(args.coordinator, args.num_processes, args.process_id)
     workdir = args.workdir or Path("runs", Path(args.config).stem)
-    results = train(config, workdir)
+    try:
+        results = train(config, workdir)
+    except Exception as error:
+        cluster.exit_soon(exit_status(error))
+        raise
     if not hosts.is_first():
         return
     print(f"\nTest scores of epoch {results['best_epoch']}, the best on validation:")

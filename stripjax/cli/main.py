@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from stripjax import __version__
-from stripjax.errors import InputError, TrainingError
+from stripjax.errors import InputError, TrainingError, exit_status
 
 _OVERRIDE = "--config."
 _MODEL_HELP = "a workdir or a model.safetensors"
@@ -94,7 +94,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         getattr(commands, f"run_{args.command}")(args)
     except (InputError, TrainingError, MemoryError, OSError) as error:
         print("stripjax:", *str(error).splitlines(), file=sys.stderr)
-        return 1 if isinstance(error, TrainingError | MemoryError) else 2
+        return exit_status(error)
     except KeyboardInterrupt:
         print("stripjax: interrupted", file=sys.stderr)
         return 130

@@ -42,11 +42,13 @@ def prepare(section: Any, workdir: Path) -> TrainingData:
         splits = read_splits(Path(section.splits).expanduser(), dataset) if section.splits else {}
         labels = {sample: _label_digest(sample, dataset) for sample in dataset.samples}
         given = {sample: split for split, samples in splits.items() for sample in samples}
-        facts = {
-            s.name: f"{s.path.stat().st_size} bytes, labels {labels[s]} {given.get(s, '')}".strip()
+        sizes = {sample: sample.path.stat().st_size for sample in dataset.samples}
+    hosts.require_same(
+        {
+            f"image {s.name}": f"{given.get(s, 'any')} split, {sizes[s]} bytes, labels {labels[s]}"
             for s in dataset.samples
         }
-    hosts.require_same(facts)
+    )
     paths = [sample.path for sample in dataset.samples]
     contents = hosts.share_out(lambda share: [list(found) for found in survey(share)], paths)
     greys, pixels = zip(*contents, strict=True)

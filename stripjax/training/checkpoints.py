@@ -1,8 +1,10 @@
 """Snapshots on disk, as Orbax checkpoints. Only the first host reads and writes them."""
 
 import dataclasses
+import errno
 import json
 import math
+import os
 import shutil
 import zlib
 from pathlib import Path
@@ -64,6 +66,13 @@ def _checksum(vectors: dict[str, np.ndarray], record: dict[str, Any]) -> int:
     return total
 
 
+def _require_room(folder: Path, size: int) -> None:
+    """Orbax would find out too, but prints several tracebacks as it does."""
+    disk = shutil.disk_usage(folder)
+    if disk.total and disk.free < size + 2**20:  # some network file systems report only zeros
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
 def _checkpointer() -> ocp.Checkpointer:
     handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=_ALONE)
     return ocp.Checkpointer(handler, multiprocessing_options=_ALONE)
@@ -92,6 +101,7 @@ class Checkpoints:
         shutil.rmtree(partial, ignore_errors=True)  # from a save that was killed
         try:
             partial.mkdir(parents=True)
+            _require_room(partial, sum(vector.nbytes for vector in vectors.values()))
             with _checkpointer() as checkpointer:
                 checkpointer.save(partial.resolve() / "arrays", vectors)
             write_whole(partial / "run.json", json.dumps(record))
