@@ -1,6 +1,7 @@
 """Messages for the person at the terminal."""
 
 import sys
+from contextlib import suppress
 
 from tqdm import tqdm
 
@@ -10,4 +11,5 @@ silent = False  # true on every host of a run but the first
 def say(message: str) -> None:
     """Prints a line on standard error, above any progress bar."""
     if not silent:
-        tqdm.write(message, file=sys.stderr)
+        with suppress(OSError):  # a closed pipe or a full log must not keep a run from saving
+            tqdm.write(message, file=sys.stderr)

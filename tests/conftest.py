@@ -22,7 +22,7 @@ os.environ.update(
 import jax  # noqa: E402
 import pytest  # noqa: E402
 from filelock import FileLock  # noqa: E402
-from helpers import brief_config, squares_config, tiny_config  # noqa: E402
+from helpers import brief_config, squares_config, tiny_config, train_small  # noqa: E402
 
 import stripjax  # noqa: E402
 from stripjax.cli.main import main  # noqa: E402
@@ -62,8 +62,8 @@ def squares():
 
 @pytest.fixture(scope="session")
 def undisturbed(squares):
-    """The workdir of `brief`, trained in one go."""
-    return made_once("brief", lambda workdir: stripjax.train(brief_config(squares), workdir))
+    """The workdir of `train_small` on `brief`, in one go."""
+    return made_once("brief", lambda workdir: train_small(brief_config(squares), workdir))
 
 
 @pytest.fixture

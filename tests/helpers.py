@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 
-from stripjax import load_config
+from stripjax import load_config, train
 from stripjax.data.dataset import Sample
 from stripjax.models.head import Head
 from stripjax.nn.conv import Conv
@@ -101,6 +101,11 @@ class Small(nn.Module):
             x = Conv(8, 3, 2)(x, train)
             levels.append(Head(self.classes, stride)(x))
         return levels
+
+
+def train_small(config, workdir):
+    """Trains `Small`, which compiles in a fraction of a real network's time."""
+    return train(config, workdir, model=Small(2))
 
 
 def history(workdir):

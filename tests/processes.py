@@ -1,7 +1,6 @@
-"""Runs real processes for the tests. As a script it is `stripjax`, with faults on cue.
+"""Runs real processes for the tests. As a script it is `stripjax`, training `helpers.Small`.
 
 CUE="Display.advance 11 SIGKILL" has the process send itself that signal at the 11th call.
-SMALL=1 has it train `helpers.Small`, which compiles in a quarter of the time.
 READS=FILE has it list there each image that it decodes.
 """
 
@@ -69,6 +68,8 @@ def before_call(owner, name, number, action, set_attribute=setattr):
 
 
 def main():
+    from helpers import Small
+
     from stripjax.cli.main import main
     from stripjax.data import images
     from stripjax.training import checkpoints, recorder, run
@@ -84,10 +85,7 @@ def main():
         send = lambda: os.kill(os.getpid(), signal.Signals[name])  # noqa: E731
         before_call(owners[owner], attribute, int(number), send)
 
-    if os.environ.get("SMALL"):
-        from helpers import Small
-
-        run.train = partial(run.train, model=Small(2))
+    run.train = partial(run.train, model=Small(2))
 
     reads, transpose = [], images.ImageOps.exif_transpose
 

@@ -8,12 +8,13 @@ import gradients as worker
 import jax
 import numpy as np
 import pytest
-from helpers import Small, noise
+from helpers import Small, noise, tiny_config
 from processes import finish, free_port, launch
 
 from experiments.scaling import collectives
 from stripjax import Detector, InputError
 from stripjax.config import flatten
+from stripjax.data.order import Order
 from stripjax.data.prepare import prepare
 from stripjax.models.head import Head
 from stripjax.ops.collectives import BATCH_AXIS
@@ -22,9 +23,9 @@ from stripjax.training.parallel import Parallel
 from stripjax.training.setup import Setup, check_batch_size
 from stripjax.training.start import start
 
-YOLO = "yolov5s_neu,float32"
+SHALLOW = "shallow,float32"
 SPREADS = ["jit,2", "jit,4", "pmap,1", "pmap,2", "pmap,4"]
-PAPERS = "papers,float64"
+DEEP = {"yolov5s,float32": 1e-4, "papers,float64": 1e-9}
 
 
 def by_case(*paths):
@@ -48,8 +49,8 @@ def assert_agree(found, wanted, tolerance):
 def one_host(steel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("gradients")
     jobs = {
-        folder / "a.npz": [f"{YOLO},{spread}" for spread in ["jit,1", *SPREADS]],
-        folder / "b.npz": [f"{PAPERS},jit,1", f"{PAPERS},jit,4"],
+        folder / "a.npz": [f"{SHALLOW},{spread}" for spread in ["jit,1", *SPREADS]],
+        folder / "b.npz": [f"{case},jit,{devices}" for case in DEEP for devices in (1, 4)],
     }
     started = [
         launch([steel, out, *cases], worker.__file__, JAX_NUM_CPU_DEVICES=4)
@@ -62,22 +63,23 @@ def one_host(steel, tmp_path_factory):
 
 @pytest.mark.parametrize("spread", SPREADS)
 def test_gradients_loss_and_statistics_are_those_of_one_device(one_host, spread):
-    assert_agree(one_host[f"{YOLO},{spread}"], one_host[f"{YOLO},jit,1"], 1e-4)
+    assert_agree(one_host[f"{SHALLOW},{spread}"], one_host[f"{SHALLOW},jit,1"], 1e-4)
 
 
-def test_the_papers_blocks_mix_no_images(one_host):
-    assert_agree(one_host[f"{PAPERS},jit,4"], one_host[f"{PAPERS},jit,1"], 1e-9)
+@pytest.mark.parametrize("case", DEEP)
+def test_whole_networks_agree_too(one_host, case):
+    assert_agree(one_host[f"{case},jit,4"], one_host[f"{case},jit,1"], DEEP[case])
 
 
 def test_two_hosts_give_the_gradients_of_one_device(one_host, steel, tmp_path):
-    port, cases = free_port(), [f"{YOLO},jit,4", f"{YOLO},pmap,4"]
+    port, cases = free_port(), [f"{SHALLOW},jit,4", f"{SHALLOW},pmap,4"]
     outs = [tmp_path / f"{host}.npz" for host in range(2)]
     hosts = [launch([steel, outs[i], *cases, port, i], worker.__file__) for i in range(2)]
     for status, text in finish(*hosts):
         assert status == 0, text
     first, second = map(by_case, outs)
     for case in cases:
-        assert_agree(first[case], one_host[f"{YOLO},jit,1"], 1e-4)
+        assert_agree(first[case], one_host[f"{SHALLOW},jit,1"], 1e-4)
         assert_agree(second[case], first[case], 0)
 
 
@@ -90,13 +92,13 @@ class WithFlaxNorm(nn.Module):
 
 
 def test_flaxs_batch_norm_in_a_module_of_ones_own_is_synchronised(steel):
-    built = worker.build(worker.narrow("yolov5s_neu", steel), WithFlaxNorm())
+    built = worker.build(worker.narrow("yolov5s", steel), WithFlaxNorm())
     one, two = (worker.gradients(*built, "float64", "jit", devices) for devices in (1, 2))
     assert_agree(two, one, 1e-9)
 
 
 def test_per_device_statistics_are_the_mean_of_each_devices_own(steel):
-    config = worker.narrow("yolov5s_neu", steel)
+    config = worker.narrow("yolov5s", steel)
     config.sync_batch_norm = False
     setup, state = worker.build(config, Small(6))
     batch = jax.jit(setup.pipeline.finish)(setup.pipeline.store(), setup.order.plan(0))
@@ -118,9 +120,10 @@ def test_per_device_statistics_are_the_mean_of_each_devices_own(steel):
 
 
 @pytest.mark.parametrize(("mode", "synchronised"), [("jit", True), ("pmap", True), ("jit", False)])
-def test_the_step_sends_only_gradients_statistics_and_counts(brief, mode, synchronised):
-    brief.sync_batch_norm = synchronised
-    setup, state = worker.build(brief, None if mode == "jit" and synchronised else Small(2))
+def test_the_step_sends_only_gradients_statistics_and_counts(run, steel, mode, synchronised):
+    config = tiny_config(steel)
+    config.sync_batch_norm = synchronised
+    setup, state = worker.build(config, None if mode == "jit" and synchronised else Small(6))
     step = Parallel(setup.step, mode, jax.devices())
     arguments = step.replicate((state, setup.pipeline.store()))
     found = collectives(step.compile(*arguments, setup.order.plan(0)))
@@ -168,7 +171,7 @@ def test_eval_scores_alike_on_two_devices_and_on_five(run, steel, command):
 def test_the_seed_changes_weights_and_batches_but_not_the_split(brief, tmp_path):
     def begin(seed):
         brief.seed = seed
-        setup = Setup.build(brief, prepare(brief.data, tmp_path), None)
+        setup = Setup.build(brief, prepare(brief.data, tmp_path), Small(2))
         weights = jax.tree.leaves(start(setup, Checkpoints(tmp_path)).state.variables["params"])
         return setup, [array for array in weights if array.ndim == 4]
 
@@ -184,8 +187,8 @@ def test_the_seed_changes_weights_and_batches_but_not_the_split(brief, tmp_path)
     assert (ours != theirs).any(axis=(1, 2, 3)).all()
 
 
-def test_the_hosts_rows_make_up_the_batch(brief):
-    order = worker.build(brief)[0].order
+def test_the_hosts_rows_make_up_the_batch():
+    order = Order(seed=0, images=50, batch_size=8, ssie_copies=2)
     shares = [dataclasses.replace(order, host=host, hosts=4).plan(9) for host in range(4)]
     for whole, *parts in zip(order.plan(9), *shares, strict=True):
         np.testing.assert_array_equal(np.concatenate(parts), whole)

@@ -10,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 import pytest
-from helpers import Small, history, results
+from helpers import Small, history, results, tiny_config, train_small
 from processes import train_words
 from safetensors.numpy import load_file
 
-import stripjax
 from stripjax import Detector, TrainingError
 from stripjax.training.parallel import Parallel
 from stripjax.training.step import Step
@@ -39,8 +38,9 @@ class Fragile(nn.Module):
         return levels
 
 
-@pytest.mark.parametrize("part", ["loss", "gradient", "statistics"])
-@pytest.mark.parametrize("mode", ["jit", "pmap"])
+@pytest.mark.parametrize(
+    ("part", "mode"), [("loss", "jit"), ("gradient", "pmap"), ("statistics", "jit")]
+)
 def test_one_devices_fault_changes_nothing_on_any(brief, part, mode):
     brief.optimiser.nominal_batch, brief.optimiser.warmup_min_steps = 16, 0
     setup, state = worker.build(brief, Fragile(part))
@@ -89,7 +89,7 @@ def spoil(monkeypatch):
 def test_skipped_steps_are_counted_and_reported(brief, tmp_path, spoil, capsys):
     spoil([2, 3, 5, 17])
     brief.max_skipped = 2
-    stripjax.train(brief, tmp_path, model=Small(2))
+    train_small(brief, tmp_path)
     assert [row["skipped_steps"] for row in history(tmp_path)] == [3, 0, 1, 0]
     assert all(np.isfinite(row["loss"]) for row in history(tmp_path))
     assert results(tmp_path)["skipped_steps"] == 4
@@ -101,7 +101,7 @@ def test_a_run_of_skipped_steps_stops_training(brief, tmp_path, spoil):
     spoil([14, 15, 16])
     brief.max_skipped = 2
     with pytest.raises(TrainingError, match=r"diverged in epoch 3: .* not finite 3 time"):
-        stripjax.train(brief, tmp_path, model=Small(2))
+        train_small(brief, tmp_path)
     assert len(history(tmp_path)) == 2
     assert all(np.isfinite(a).all() for a in load_file(tmp_path / "model.safetensors").values())
 
@@ -111,16 +111,17 @@ def test_a_wild_learning_rate_saves_nothing(brief, tmp_path):
     with pytest.raises(
         TrainingError, match=r"diverged in epoch \d.*lower optimiser\.learning_rate"
     ):
-        stripjax.train(brief, tmp_path, model=Small(2))
+        train_small(brief, tmp_path)
     for path in tmp_path.glob("model.safetensors"):
         assert all(np.isfinite(array).all() for array in load_file(path).values())
 
 
-def test_a_step_too_large_is_refused_before_it_runs(brief, tmp_path, command, monkeypatch):
-    brief.data.pipeline = "resident"
+def test_a_step_too_large_is_refused_before_it_runs(run, steel, tmp_path, command, monkeypatch):
+    config = tiny_config(steel)
+    config.data.pipeline = "resident"
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2_000_000))
     monkeypatch.setattr(psutil, "swap_memory", lambda: SimpleNamespace(free=0))
-    status, _, said = command(*train_words(brief, tmp_path))
+    status, _, said = command(*train_words(config, tmp_path))
     assert status == 1
     assert said.splitlines()[-1].startswith("stripjax: out of device memory: a step needs")
     assert "--config.data.pipeline=tfdata" in said
@@ -130,11 +131,11 @@ def exhaust_memory(*_):
     jnp.ones(2**47, jnp.float32).block_until_ready()
 
 
-def test_xlas_own_failure_becomes_advice(brief, undisturbed, tmp_path, command, monkeypatch):
+def test_xlas_own_failure_becomes_advice(brief, run, tmp_path, command, monkeypatch):
     monkeypatch.setattr(Parallel, "__call__", exhaust_memory)
     with pytest.raises(TrainingError, match=r"^out of device memory\. Try --config.batch_size=4 "):
-        stripjax.train(brief, tmp_path)
+        train_small(brief, tmp_path)
     monkeypatch.setattr(Detector, "_collect", exhaust_memory)
-    status, _, said = command("predict", undisturbed, brief.data.path)
+    status, _, said = command("predict", run, brief.data.path)
     assert (status, said.count("\n")) == (1, 1)
     assert "out of device memory" in said

@@ -8,18 +8,10 @@ from collections import Counter
 import jax
 import numpy as np
 import pytest
-from helpers import Small, brief_config, history, outcome, results
+from helpers import history, outcome, results
 from processes import cluster_words, finish, free_port, launch, train_words
 
-from stripjax import InputError, cluster, train
-
-
-@pytest.fixture(scope="module")
-def undisturbed(squares, tmp_path_factory):
-    """One process with two devices, on the module that these tests train."""
-    workdir = tmp_path_factory.mktemp("alone")
-    train(brief_config(squares), workdir, model=Small(2))
-    return workdir
+from stripjax import InputError, cluster
 
 
 def on_two_hosts(configs, folder, environments=({}, {})):
@@ -30,7 +22,6 @@ def on_two_hosts(configs, folder, environments=({}, {})):
             launch(
                 train_words(configs[host], folder / f"host{host}") + cluster_words(port, host),
                 JAX_NUM_CPU_DEVICES=1,
-                SMALL=1,
                 **environments[host],
             )
             for host in range(2)
@@ -64,7 +55,6 @@ def test_two_hosts_stop_together_and_end_as_two_devices(brief, undisturbed, tmp_
             launch(
                 train_words(brief, tmp_path / f"host{host}"),
                 JAX_NUM_CPU_DEVICES=1,
-                SMALL=1,
                 JAX_COORDINATOR_PORT=port,
                 JAX_COORDINATOR_BIND_ADDRESS=f"localhost:{port}",
                 **slurm(host),

@@ -1,19 +1,21 @@
 """Signals, kills, damaged checkpoints and full disks: each run must end as an undisturbed one."""
 
+import io
 import logging
+import os
 import resource
 import shutil
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
-from helpers import brief_config, history, outcome, snapshot, tensorboard_losses
+from helpers import Small, brief_config, history, outcome, snapshot, tensorboard_losses, train_small
 from processes import before_call, finish, launch, train_words
 
-import stripjax
 from stripjax import Detector, InputError, TrainingError
 from stripjax.training import checkpoints, recorder
 from stripjax.training.display import Display
@@ -28,7 +30,7 @@ def cue(monkeypatch):
 def stop(config, workdir, cue, step):
     cue(Display, "advance", step, lambda: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
-        stripjax.train(config, workdir)
+        train_small(config, workdir)
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +58,7 @@ def test_sigterm_loses_no_step(stopped, brief, undisturbed, tmp_path, capsys, ca
 
     monkeypatch.setattr(Display, "advance", count)
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        stripjax.train(brief, stopped)
+        train_small(brief, stopped)
     assert "Resuming in epoch 3, after step 3 of 8" in capsys.readouterr().err
     assert len(compilations) == 32 - 19
     assert compilations[0] == compilations[-1] > 0  # none after the first step
@@ -69,7 +71,7 @@ def test_ctrl_c_in_the_last_validation_is_not_kept_waiting(brief, undisturbed, t
     assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)] == handlers
     assert len(history(tmp_path)) == 3
     with ThreadPoolExecutor() as pool:  # where signals cannot be caught
-        pool.submit(stripjax.train, brief, tmp_path).result()
+        pool.submit(train_small, brief, tmp_path).result()
     assert outcome(tmp_path) == outcome(undisturbed)
 
 
@@ -94,7 +96,7 @@ def test_a_killed_run_ends_bit_identical(brief, undisturbed, tmp_path, pipeline,
         assert (status, "damaged" in text) == (-signal.SIGKILL, False), text
     with (tmp_path / "metrics.jsonl").open("a") as file:
         file.write('{"epoch": 3, "lo')  # as a power cut might leave it
-    stripjax.train(brief, tmp_path)
+    train_small(brief, tmp_path)
     assert "Resuming after epoch" in capsys.readouterr().err
     assert outcome(tmp_path) == outcome(undisturbed)
     assert [epoch for epoch, _ in tensorboard_losses(tmp_path)] == [1, 2, 3, 4]
@@ -105,9 +107,9 @@ def test_a_long_epoch_is_saved_on_the_way(brief, undisturbed, tmp_path, cue, cap
     brief.checkpoint_minutes = 0
     cue(Display, "advance", 6, lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        stripjax.train(brief, tmp_path)
+        train_small(brief, tmp_path)
     brief.checkpoint_minutes = 10
-    stripjax.train(brief, tmp_path)
+    train_small(brief, tmp_path)
     assert "Resuming in epoch 1, after step 5 of 8" in capsys.readouterr().err
     assert outcome(tmp_path) == outcome(undisturbed)
 
@@ -164,8 +166,8 @@ def test_a_damaged_checkpoint_falls_back(stopped, brief, undisturbed, cue, capsy
     assert f"{stopped}/checkpoints/3 is damaged" in said
     assert f"falling back to {stopped}/checkpoints/2\nResuming after epoch 2" in said
     assert sorted(path.name for path in (stopped / "checkpoints").iterdir()) == ["2", "4"]
-    assert Detector.load(stopped).classes == ("dark", "light")
-    stripjax.train(brief, stopped)
+    assert Detector.load(stopped, Small(2)).classes == ("dark", "light")
+    train_small(brief, stopped)
     assert outcome(stopped) == outcome(undisturbed)
 
 
@@ -174,11 +176,11 @@ def test_with_no_whole_checkpoint_nothing_is_overwritten(stopped, brief):
         flip_a_bit(folder)
     before = snapshot(stopped)
     with pytest.raises(InputError, match=r"3 is damaged.*2 is damaged.*no checkpoint is left"):
-        stripjax.train(brief, stopped)
+        train_small(brief, stopped)
     assert snapshot(stopped) == before
     shutil.rmtree(stopped / "checkpoints")
     with pytest.raises(InputError, match=r"checkpoints are gone.*init_from"):
-        stripjax.train(brief, stopped)
+        train_small(brief, stopped)
     assert (stopped / "model.safetensors").read_bytes() == before[stopped / "model.safetensors"]
 
 
@@ -190,7 +192,6 @@ def limit_files():
     resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Orbax's
 @pytest.mark.parametrize("moment", ["before a save", "in a save", "in the model file"])
 def test_a_full_disk_damages_nothing(
     stopped, brief, undisturbed, cue, limit_files, monkeypatch, moment
@@ -205,12 +206,24 @@ def test_a_full_disk_damages_nothing(
             cause = "No space left on device"
         else:
             call = (Display, "advance") if moment == "in a save" else (recorder, "write_model")
-            cue(*call, 1, lambda: limit_files(10_000))
+            cue(*call, 1, lambda: limit_files(5000))
         with pytest.raises(TrainingError, match=rf"run: cannot save: {cause}\. What was saved"):
-            stripjax.train(brief, stopped)
+            train_small(brief, stopped)
     limit_files()
     assert saved() == before
-    stripjax.train(brief, stopped)
+    train_small(brief, stopped)
+    assert outcome(stopped) == outcome(undisturbed)
+
+
+def test_a_closed_pipe_does_not_stop_a_run(stopped, brief, undisturbed, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)  # as when Ctrl-C has ended `tee`
+    with io.TextIOWrapper(io.FileIO(writer, "w"), write_through=True) as pipe:
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "stderr", pipe)
+            train_small(brief, stopped)
+        with pytest.raises(BrokenPipeError):
+            pipe.write("lost")
     assert outcome(stopped) == outcome(undisturbed)
 
 
@@ -235,4 +248,4 @@ def test_an_image_that_vanishes_is_named(brief, tmp_path, cue):
 
     cue(Display, "advance", 1, remove)
     with pytest.raises(InputError, match=r"\d\d\.png: cannot read the image"):
-        stripjax.train(brief, tmp_path / "run")
+        train_small(brief, tmp_path / "run")

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from stripjax import hosts
@@ -47,6 +46,7 @@ class Loop:
         self._setup, self._config, self._workdir = setup, setup.config, workdir
         self._steps = setup.order.steps_per_epoch
         self._parallel = Parallel(setup.step, setup.config.parallel, jax.devices())
+        self._rates = jax.jit(setup.step.optimiser.rates)
         self._checkpoints = Checkpoints(workdir / CHECKPOINTS)
         self._recorder: Recorder | None = None
         state, self._best, self.progress = start(setup, self._checkpoints)
@@ -127,6 +127,7 @@ class Loop:
         with hosts.together():
             require_room(memory.temp_size_in_bytes, self._config, self._setup.pipeline.name)
             self._detector(np.zeros((2, 1, 1, 1), np.uint8))
+        self._rates(0)
         self.progress.compile_seconds += time.perf_counter() - clock
         return memory.temp_size_in_bytes
 
@@ -180,7 +181,7 @@ class Loop:
     def _end_epoch(self, weights: Any) -> None:
         progress = self.progress
         if scores := self._validate(weights, lambda: self._interruption.number):
-            rates = self._setup.step.optimiser.rates(jnp.int32(progress.epoch * self._steps - 1))
+            rates = self._rates(progress.epoch * self._steps - 1)
             figures = {"learning_rate": float(rates.learning_rate), **scores, "time": time.time()}
             progress.end_epoch(self._config.batch_size, figures)
             if progress.best_epoch == len(progress.history):
