@@ -21,7 +21,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
 from stripjax import load_config
 from stripjax.data.prepare import prepare
@@ -97,7 +96,9 @@ def agree(args: argparse.Namespace, network: str, synchronised: bool) -> dict[st
         )
         with jax.enable_x64(precision == "float64"):
             cast = raw.replicate(jax.tree.map(lambda array: array.astype(precision), state))
-            return np.array([ravel_pytree(raw((), cast, batch))[0] for batch in batches])
+            # Fetched at once: work queued behind a collective can deadlock simulated devices.
+            trees = [jax.device_get(raw((), cast, batch)) for batch in batches]
+        return np.array([np.hstack([a.ravel() for a in jax.tree.leaves(tree)]) for tree in trees])
 
     def error(found: np.ndarray, wanted: np.ndarray) -> str:
         return f"{max(np.linalg.norm(found - wanted, axis=1) / np.linalg.norm(wanted, axis=1)):.0e}"
@@ -159,10 +160,12 @@ def main() -> None:
     modes = (True,) if args.what == "agree" else (True, False)
     cases = [(network, synchronised) for network in args.networks for synchronised in modes]
     for i, (network, synchronised) in enumerate(cases):
-        row = {"Network": NETWORKS[network], "`sync_batch_norm`": str(synchronised)}
+        row = {"Network": NETWORKS[network]}
+        if len(modes) > 1:
+            row["`sync_batch_norm`"] = str(synchronised)
         row |= jobs[args.what](args, network, synchronised)
         if i == 0:
-            print(f"| {' | '.join(row)} |\n|---|---{'|--:' * (len(row) - 2)}|")
+            print(f"| {' | '.join(row)} |\n|---{'|--:' * (len(row) - 1)}|")
         print(f"| {' | '.join(row.values())} |", flush=True)
 
 

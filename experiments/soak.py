@@ -111,7 +111,7 @@ def main() -> None:
         require("damaged" not in run.log.read_text(), f"{soaked}: a checkpoint was damaged")
         if logged := len(rows):
             load_file(soaked / "model.safetensors")
-        print(f"kill {kill}: {phase}, {logged} epochs logged{', a save cut short' * torn}")
+        print(f"kill {kill}: {phase}, {logged} epochs logged{', a partial save left' * torn}")
 
     Run(soaked, flags, args.hosts).finish()
     require(untimed(history(soaked)) == untimed(expected), f"{soaked}: the log differs")

@@ -17,7 +17,7 @@ from helpers import Small, brief_config, history, outcome, snapshot, tensorboard
 from processes import before_call, finish, launch, train_words
 
 from stripjax import Detector, InputError, TrainingError
-from stripjax.training import checkpoints, recorder
+from stripjax.training import checkpoints, loop, recorder
 from stripjax.training.display import Display
 from stripjax.training.logs import Logs
 
@@ -72,6 +72,15 @@ def test_ctrl_c_in_the_last_validation_is_not_kept_waiting(brief, undisturbed, t
     assert len(history(tmp_path)) == 3
     with ThreadPoolExecutor() as pool:  # where signals cannot be caught
         pool.submit(train_small, brief, tmp_path).result()
+    assert outcome(tmp_path) == outcome(undisturbed)
+
+
+def test_steps_queued_as_on_a_gpu_are_all_counted(brief, undisturbed, tmp_path, cue, monkeypatch):
+    as_gpu = SimpleNamespace(**vars(jax) | {"default_backend": lambda: "gpu"})
+    monkeypatch.setattr(loop, "jax", as_gpu)
+    stop(brief, tmp_path, cue, 10)
+    assert checkpoints._read(tmp_path / "checkpoints" / "2")[1]["steps"] == 2 + 4
+    train_small(brief, tmp_path)
     assert outcome(tmp_path) == outcome(undisturbed)
 
 
