@@ -114,6 +114,7 @@ def assert_same_values_and_gradients(ours, loop, *arrays):
     np.testing.assert_allclose(jax.jit(ours)(*arrays), expected, atol=1e-10)
     weights = np.random.default_rng(0).normal(size=expected.shape)
     gradients = jax.jit(jax.grad(lambda inputs: (ours(*inputs) * weights).sum()))(arrays)
+    gradients = jax.device_get(gradients)  # JAX may still be reading the arrays that we nudge below
     for array, gradient in zip(arrays, gradients, strict=True):
         wanted = finite_differences(lambda: (loop(*arrays) * weights).sum(), array)
         assert abs(wanted).max() > 1e-3

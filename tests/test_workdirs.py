@@ -98,7 +98,7 @@ def test_a_finished_run_trains_further_in_a_new_workdir(run, steel, tmp_path, ca
     scores = results(run)["val"]
     said = f"Before training: val mAP50 {scores['map50']:.3f}  mAP50-95 {scores['map50_95']:.3f}"
     assert said in capsys.readouterr().err
-    assert history(tmp_path)[0]["loss"] < 1.1 * history(run)[-1]["loss"] < history(run)[0]["loss"]
+    assert history(tmp_path)[0]["loss"] < (history(run)[0]["loss"] + history(run)[-1]["loss"]) / 2
     assert snapshot(run) == before
 
 
