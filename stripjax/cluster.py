@@ -15,6 +15,8 @@ from stripjax.errors import InputError
 _EXIT_SECONDS = 10
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[::1\]):\d+")
 
+joined = False  # once true, the choice stands: it may have been to ignore the launcher
+
 
 class Launch(NamedTuple):
     """What a launcher says of this process."""
@@ -56,6 +58,7 @@ def join(
         num_processes: how many there are. 1 ignores the launcher.
         process_id: this one's position, from 0.
     """
+    global joined
     launch = _launch()
     if launch:
         coordinator = coordinator or launch.coordinator
@@ -69,6 +72,7 @@ def join(
     if len(set(Counter(device.process_index for device in jax.devices()).values())) > 1:
         raise InputError("hosts: each must have the same number of devices")
     console.silent = jax.process_index() > 0
+    joined = True
 
 
 def exit_soon(status: int) -> None:

@@ -172,3 +172,13 @@ def test_a_process_finds_its_place_and_its_gpus(monkeypatch, environment, flags,
 def test_incomplete_flags_are_refused(flags, message):
     with pytest.raises(InputError, match=message):
         cluster.join(*flags)
+
+
+def test_one_process_ignores_the_launcher_all_the_way(command, monkeypatch):
+    calls = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *args, **_: calls.append(args))
+    for key, value in slurm(1).items():
+        monkeypatch.setenv(key, value)
+    status, _, said = command("train", "--config=base", "--num-processes=1")
+    assert (status, calls) == (2, [])
+    assert "data.path: not set" in said

@@ -55,7 +55,8 @@ def train(
     workdir = Path(workdir).expanduser()
     share_one_heap()
     runtime.cache_compilations()
-    cluster.join()
+    if not cluster.joined:
+        cluster.join()
     with hosts.together():
         check(config)
     settings = flatten(config.to_dict())
