@@ -13,8 +13,9 @@ from stripjax.errors import InputError, exit_status
 from stripjax.evaluation.scores import format_table
 
 
-def _config(args: Namespace) -> ConfigDict:
+def _config(args: Namespace, **defaults: object) -> ConfigDict:
     config = configs.load_config(args.config)
+    config.update(defaults)
     for key, text in args.overrides:
         configs.override(config, key, text)
     configs.check(config)
@@ -104,3 +105,59 @@ def run_predict(args: Namespace) -> None:
         print(json.dumps({"images": images}))
     if args.out:
         say(f"Wrote predictions.json and {len(images)} picture(s) to {args.out}")
+
+
+def run_parity(args: Namespace) -> int:
+    config = _config(args, image_size=(128, 160), batch_size=4)
+    config.data.path = args.data or config.data.path
+    from stripjax.parity import compare_network
+    from stripjax.parity.plot import check_destination, plot
+    from stripjax.parity.precision import NAMES
+    from stripjax.parity.table import format_comparison
+
+    if args.plot:
+        check_destination(args.plot)
+    precisions = args.precision or (NAMES if args.plot else NAMES[:2])
+    comparison = compare_network(config, args.model, precisions, args.steps)
+    table = format_comparison(comparison, None if args.all_layers else 2)
+    print(json.dumps(comparison.to_json()) if args.json else table)
+    if args.plot:
+        plot(comparison, args.plot)
+        say(f"Wrote {args.plot}")
+    return 0 if comparison.passed else 1
+
+
+def run_export(args: Namespace) -> None:
+    from stripjax.inference.model_file import model_path, read_model, write_model
+
+    source = model_path(args.model)
+    _check_out(args.out, source)
+    if args.format == "torch":
+        from stripjax.twin import Model
+
+        Model.load(source).save(args.out)
+    else:
+        write_model(args.out, *read_model(source))
+    _report_file(args, format=args.format)
+
+
+def run_import(args: Namespace) -> None:
+    config = _config(args)
+    from stripjax.inference.model_file import write_model
+    from stripjax.inference.yolov5 import import_model
+
+    _check_out(args.out, args.weights)
+    write_model(args.out, *import_model(args.weights, args.classes, config))
+    _report_file(args, classes=args.classes, image_size=configs.image_shape(config))
+
+
+def _check_out(out: Path, source: Path) -> None:
+    if out.is_dir():
+        raise InputError(f"{out}: is a folder; give --out a file's name")
+    if out.exists() and source.exists() and out.samefile(source):
+        raise InputError(f"{out}: is the file being read; give --out another name")
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _report_file(args: Namespace, **facts: object) -> None:
+    print(json.dumps({"path": str(args.out), **facts}) if args.json else f"Wrote {args.out}")

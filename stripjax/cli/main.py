@@ -11,7 +11,8 @@ from stripjax import __version__
 from stripjax.errors import InputError, TrainingError, exit_status
 
 _OVERRIDE = "--config."
-_MODEL_HELP = "a workdir or a model.safetensors"
+_MODEL_HELP = "a workdir or a model file"
+_EXTRA = ("torch", "torchvision", "matplotlib")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -66,6 +67,35 @@ def _parser() -> _Parser:
     predict.add_argument(
         "--threshold", type=float, help="the score to exceed (default: the model's)"
     )
+
+    parity = command("parity", "Compare JAX with PyTorch, layer by layer.", configured=True)
+    parity.epilog = (
+        "Batches are 4 images of 128x160, unless you set --config.batch_size or "
+        f"--config.image_size. {parity.epilog}"
+    )
+    parity.add_argument("--model", type=Path, help=f"{_MODEL_HELP} (default: random weights)")
+    parity.add_argument("--data", help="labelled images (default: data.path, or else noise)")
+    parity.add_argument("--steps", type=int, default=20, help="batches to train on (default: 20)")
+    parity.add_argument(
+        "--precision",
+        nargs="+",
+        choices=("float64", "float32", "tf32", "bfloat16"),
+        help="default: float64 and float32, or all four with --plot",
+    )
+    parity.add_argument("--plot", type=Path, metavar="FILE", help="draw error against depth")
+    parity.add_argument("--all-layers", action="store_true", help="list those inside blocks too")
+
+    export = command("export", "Write a model for PyTorch, or such a file back for Flax.")
+    export.add_argument("model", type=Path, metavar="MODEL", help=_MODEL_HELP)
+    export.add_argument("--format", choices=("torch", "flax"), required=True)
+    export.add_argument("--out", type=Path, required=True, metavar="FILE")
+
+    adopt = command("import", "Make a model file from a state dict of the original YOLOv5.")
+    adopt.set_defaults(config="base")
+    adopt.epilog = "Give the size that it was trained at as --config.image_size (default: 640)."
+    adopt.add_argument("weights", type=Path, metavar="STATE_DICT", help="safetensors or torch.save")
+    adopt.add_argument("--classes", nargs="+", required=True, metavar="NAME", help="in its order")
+    adopt.add_argument("--out", type=Path, required=True, metavar="FILE")
     return parser
 
 
@@ -87,15 +117,20 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns 0 on success, 1 for a run that failed, 2 for bad input and 130 after Ctrl-C."""
+    """Returns 0 on success, 1 for a failed run or check, 2 for bad input and 130 after Ctrl-C."""
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
         commands = importlib.import_module("stripjax.cli.commands")
-        getattr(commands, f"run_{args.command}")(args)
+        return getattr(commands, f"run_{args.command}")(args) or 0
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in _EXTRA:
+            raise
+        remedy = "install the torch extra, with pip install '.[torch]' in stripjax's clone"
+        print(f"stripjax: this needs {error.name}; {remedy}", file=sys.stderr)
+        return 2
     except (InputError, TrainingError, MemoryError, OSError) as error:
         print("stripjax:", *str(error).splitlines(), file=sys.stderr)
         return exit_status(error)
     except KeyboardInterrupt:
         print("stripjax: interrupted", file=sys.stderr)
         return 130
-    return 0

@@ -38,8 +38,7 @@ def evaluate_model(
 
     dataset = read_voc(data)
     detector = Detector.load(model, devices=jax.local_devices())
-    trained_on = set(detector.description.trained_on)
-    seen = {sample for sample in dataset.samples if sample.mark in trained_on}
+    seen = set(detector.description.trained_among(dataset.samples))
     if seen and splits is None and split != "all":
         splits = model_path(model).parent / "splits"
         if not splits.is_dir():

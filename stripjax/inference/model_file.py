@@ -1,20 +1,28 @@
-"""`model.safetensors`: weights named by layer, and a description of how to use them."""
+"""A model file: weights named by layer, and a description of how to use them."""
 
 import dataclasses
 import json
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from ml_collections import ConfigDict
 
+from stripjax.config import image_shape
+from stripjax.data.dataset import Sample
 from stripjax.errors import InputError
-from stripjax.files import write_whole
 from stripjax.inference.preprocessing import Preprocessing
+from stripjax.inference.tensor_files import (
+    Tensors,
+    read_tensors,
+    write_safetensors,
+    write_state_dict,
+)
 from stripjax.models.architecture import Architecture
-from stripjax.models.network import Variables
+from stripjax.models.network import Network, Variables
+from stripjax.models.state_dict import from_state_dict
 
 FILE_NAME = "model.safetensors"
 FORMAT_VERSION = 1
@@ -33,6 +41,34 @@ class Description:
     threshold: float
     trained_on: list[str]  # `Sample.mark`s, by which eval keeps training images out of a score
 
+    @classmethod
+    def from_config(
+        cls,
+        config: ConfigDict,
+        architecture: Architecture | None,
+        classes: Sequence[str],
+        anchors: Any,
+        trained_on: list[str],
+    ) -> "Description":
+        inference, channels = config.inference, (architecture or config.model).channels
+        return cls(
+            architecture=architecture,
+            classes=tuple(classes),
+            anchors=np.asarray(anchors).tolist(),
+            preprocessing=Preprocessing(*image_shape(config), inference.border, channels),
+            nms_iou=inference.nms_iou,
+            max_detections=inference.max_detections,
+            threshold=inference.threshold,
+            trained_on=trained_on,
+        )
+
+    def trained_among(self, samples: Iterable[Sample]) -> list[Sample]:
+        marks = set(self.trained_on)
+        return [sample for sample in samples if sample.mark in marks]
+
+    def header(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(self)})
+
 
 def model_path(model: str | Path) -> Path:
     """The file that a MODEL argument means: a workdir's model, or the file itself."""
@@ -40,30 +76,58 @@ def model_path(model: str | Path) -> Path:
 
 
 def write_model(path: Path, description: Description, variables: Variables) -> None:
-    flat = flatten_dict(variables, sep="/")
-    tensors = {name: np.array(array, order="C") for name, array in flat.items()}
-    header = {"format_version": FORMAT_VERSION, **dataclasses.asdict(description)}
-    write_whole(path, save(tensors, {"stripjax": json.dumps(header)}))
+    write_safetensors(path, flatten_dict(variables, sep="/"), description.header())
+
+
+def write_torch_model(path: Path, description: Description, state: Mapping[str, Any]) -> None:
+    write_state_dict(path, state, description.header())
 
 
 def read_model(path: Path) -> tuple[Description, Variables]:
-    if not path.is_file():
-        raise InputError(f"{path}: no such model file")
+    """Reads either of the above."""
+    tensors, header = read_tensors(path)
+    if not header:
+        raise InputError(
+            f"{path}: not a stripjax model; if it is a YOLOv5 state dict, see stripjax import"
+        )
+    return parse_model(path, tensors, header)
+
+
+def parse_model(path: Path, tensors: Tensors, header: str) -> tuple[Description, Variables]:
+    description = _parse_header(path, header)
+    if description.architecture is None or any("/" in name for name in tensors):
+        return description, unflatten_dict(tensors, sep="/")
+    variables = from_state_dict(tensors)  # of the twin, which its user may have rebuilt
+    require_network(path, variables, description.architecture, len(description.classes))
+    return description, variables
+
+
+def _parse_header(path: Path, header: str) -> Description:
     try:
-        with safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"{path}: not a safetensors file, or a damaged one ({error})") from error
-    try:
-        header = json.loads(metadata["stripjax"])
-        version = header.pop("format_version")
+        fields = json.loads(header)
+        version = fields.pop("format_version")
         if version <= FORMAT_VERSION:
-            architecture = header["architecture"]
-            header["architecture"] = architecture and Architecture(**architecture)
-            header["preprocessing"] = Preprocessing(**header["preprocessing"])
-            header["classes"] = tuple(header["classes"])
-            return Description(**header), unflatten_dict(tensors, sep="/")
+            architecture = fields["architecture"]
+            fields["architecture"] = architecture and Architecture(**architecture)
+            fields["preprocessing"] = Preprocessing(**fields["preprocessing"])
+            fields["classes"] = tuple(fields["classes"])
+            return Description(**fields)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: not a stripjax model; its description is unusable") from error
     raise InputError(f"{path}: format version {version} needs a newer stripjax")
+
+
+def require_network(
+    path: Path, variables: Variables, architecture: Architecture, classes: int
+) -> None:
+    """Raises unless `variables` are finite, and exactly the arrays of that network."""
+    found = flatten_dict(variables, sep="/")
+    needed = flatten_dict(Network(architecture, classes).variable_shapes(), sep="/")
+    for name in needed | found:
+        there, here = (side[name].shape if name in side else "absent" for side in (found, needed))
+        if there != here:
+            raise InputError(
+                f"{path}: its layers were changed ({name} is {there}, and should be {here})"
+            )
+        if not np.isfinite(found[name]).all():
+            raise InputError(f"{path}: {name} is not finite")

@@ -33,9 +33,15 @@ class Network(nn.Module):
             for i, (x, stride) in enumerate(zip(levels, STRIDES, strict=True))
         ]
 
+    @nn.nowrap
+    def variable_shapes(self) -> Variables:
+        """The tree that `init` would return, with shapes in place of arrays."""
+        images = jax.ShapeDtypeStruct((1, 32, 32, self.architecture.channels), jnp.float32)
+        return jax.eval_shape(lambda x: self.init(jax.random.key(0), x), images)
+
 
 def network_input(images: Array, precision: str = "auto") -> Array:
     """Scales uint8 images to 0..1 in the dtype to compute in: "auto" is float32 only on a CPU."""
     if precision == "auto":
         precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-    return (images.astype(jnp.float32) / 255).astype(precision)
+    return (images.astype(jnp.promote_types(precision, jnp.float32)) / 255).astype(precision)

@@ -71,7 +71,7 @@ def complete_iou(a: Array, b: Array) -> Array:
 
     def angle(boxes: Array) -> Array:
         sizes = geometry.sizes(boxes)
-        return jnp.arctan(sizes[..., 0] / (sizes[..., 1] + _EPSILON))
+        return jnp.arctan(sizes[..., 0] / jnp.maximum(sizes[..., 1], _EPSILON))
 
     unlike = 4 / math.pi**2 * (angle(a) - angle(b)) ** 2
     weight = lax.stop_gradient(unlike / (1 - iou + unlike + _EPSILON))

@@ -9,14 +9,12 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import numpy as np
 from ml_collections import ConfigDict
 
 from stripjax import cluster, hosts, runtime
 from stripjax.config import check, flatten
 from stripjax.console import say
 from stripjax.data import synthetic
-from stripjax.data.augment import Batch, augment
 from stripjax.data.prepare import TrainingData, prepare
 from stripjax.errors import TrainingError
 from stripjax.evaluation.report import render_report
@@ -104,7 +102,7 @@ def _report(
 ) -> dict[str, Any]:
     progress, splits = loop.progress, setup.data.splits
     scores = {name: score(splits[name], found[name], setup.data.dataset.classes) for name in found}
-    batch = _first_batch(setup)
+    batch = setup.batch(0)
     images = progress.history[-1]["step"] * setup.config.batch_size
     results = {
         **{name: {"split": name, **scores[name].summary} for name in scores},
@@ -148,13 +146,6 @@ def _notices(data: TrainingData) -> list[str]:
             f"such as {held_out}, which is the same picture as {trained}."
         )
     return notices
-
-
-def _first_batch(setup: Setup) -> Batch:
-    plan = setup.order.plan(0)
-    loaded = [setup.sources.load(index) for index in plan.indices.ravel()]
-    sources = jax.tree.map(lambda *a: np.reshape(a, (*plan.indices.shape, *a[0].shape)), *loaded)
-    return jax.device_get(jax.jit(augment, static_argnums=0)(setup.augmentation, sources, plan))
 
 
 def _devices() -> str:

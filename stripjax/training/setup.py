@@ -7,23 +7,21 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
 from stripjax.config import image_shape
-from stripjax.data.augment import Augmentation
+from stripjax.data.augment import Augmentation, Batch, augment
 from stripjax.data.order import Order
 from stripjax.data.pipeline import Pipeline, choose_pipeline
 from stripjax.data.prepare import TrainingData
 from stripjax.data.sources import Sources
 from stripjax.errors import InputError
 from stripjax.inference.model_file import Description
-from stripjax.inference.preprocessing import Preprocessing
 from stripjax.models.architecture import STRIDES, Architecture
 from stripjax.models.head import ANCHORS_PER_LEVEL
 from stripjax.models.network import Network
-from stripjax.training.loss import LossSettings
-from stripjax.training.optimiser import Optimiser
 from stripjax.training.step import State, Step
 
 
@@ -61,22 +59,7 @@ class Setup:
         pipeline = choose_pipeline(
             config.data.pipeline, config.data.augment_on, sources, order, augmentation
         )
-        optimiser = Optimiser(
-            **config.optimiser,
-            batch_size=config.batch_size,
-            epochs=config.epochs,
-            steps_per_epoch=order.steps_per_epoch,
-        )
-        loss = LossSettings(**config.loss, max_ratio=config.anchors.max_ratio)
-        step = Step(
-            model,
-            pipeline.finish,
-            loss,
-            optimiser,
-            config.precision,
-            channels,
-            config.sync_batch_norm,
-        )
+        step = Step.from_config(config, model, pipeline.finish, order.steps_per_epoch, channels)
         return cls(config, data, sources, order, augmentation, pipeline, step, architecture, module)
 
     def initial_state(self, seed: jax.Array, anchors: jax.Array) -> State:
@@ -84,19 +67,15 @@ class Setup:
 
     def describe(self, anchors: Any, inherited: list[str]) -> Description:
         marks = [sample.mark for sample in self.data.splits["train"] if len(sample.boxes)]
-        inference = self.config.inference
-        return Description(
-            architecture=self.architecture,
-            classes=self.data.dataset.classes,
-            anchors=anchors.tolist(),
-            preprocessing=Preprocessing(
-                *self.augmentation.shape, inference.border, self.config.model.channels
-            ),
-            nms_iou=inference.nms_iou,
-            max_detections=inference.max_detections,
-            threshold=inference.threshold,
-            trained_on=list(dict.fromkeys(marks + inherited)),
-        )
+        trained_on, classes = list(dict.fromkeys(marks + inherited)), self.data.dataset.classes
+        return Description.from_config(self.config, self.architecture, classes, anchors, trained_on)
+
+    def batch(self, step: int) -> Batch:
+        """A step's augmented batch, made without the pipeline."""
+        plan = self.order.plan(step)
+        loaded = [self.sources.load(index) for index in plan.indices.ravel()]
+        tiles = jax.tree.map(lambda *a: np.reshape(a, (*plan.indices.shape, *a[0].shape)), *loaded)
+        return jax.device_get(jax.jit(augment, static_argnums=0)(self.augmentation, tiles, plan))
 
 
 def check_batch_size(batch_size: int) -> None:

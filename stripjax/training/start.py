@@ -12,11 +12,11 @@ from jax.experimental import multihost_utils
 
 from stripjax import hosts
 from stripjax.console import say
-from stripjax.errors import InputError
-from stripjax.inference.model_file import Description, model_path, read_model
+from stripjax.inference.model_file import model_path
 from stripjax.models.network import Variables
 from stripjax.training.anchors import fit_anchors
 from stripjax.training.checkpoints import Checkpoints
+from stripjax.training.pretrained import load_pretrained
 from stripjax.training.progress import Progress, Snapshot
 from stripjax.training.setup import Setup
 
@@ -50,10 +50,9 @@ def _begin(setup: Setup, initialise: Any, anchors: np.ndarray, like: Variables) 
     config, progress = setup.config, Progress()
     loaded: dict[str, np.ndarray] = {}
     if config.init_from:
-        description, loaded = _load(model_path(Path(config.init_from).expanduser()), setup, like)
-        progress.inherited = description.trained_on
-        if len(loaded) == len(jax.tree.leaves(like)):  # the head was trained for these anchors
-            anchors = np.array(description.anchors, np.float32)
+        path = model_path(Path(config.init_from).expanduser())
+        loaded, head_anchors, progress.inherited = load_pretrained(path, setup, like)
+        anchors = anchors if head_anchors is None else head_anchors
     if config.anchors.fit:
         samples, shape = setup.data.splits["train"], setup.augmentation.shape
         fitted, coverage = fit_anchors(
@@ -68,31 +67,3 @@ def _begin(setup: Setup, initialise: Any, anchors: np.ndarray, like: Variables) 
     variables = unflatten_dict(flatten_dict(state.variables, sep="/") | loaded, sep="/")
     state = state._replace(variables=variables, optimiser=state.optimiser._replace(ema=variables))
     return Snapshot(state, variables, progress)
-
-
-def _load(path: Path, setup: Setup, like: Variables) -> tuple[Description, dict[str, np.ndarray]]:
-    """A model's description, and those of its arrays that this run starts from."""
-    description, variables = read_model(path)
-    seen, splits = set(description.trained_on), setup.data.splits
-    if leaked := [s.name for s in splits["val"] + splits["test"] if s.mark in seen]:
-        raise InputError(
-            f"{path}: was trained on {len(leaked)} of this run's held-out images, such as "
-            f"{leaked[0]}; set data.splits to a split that keeps them in training"
-        )
-    new_head = description.classes != setup.data.dataset.classes and bool(setup.architecture)
-
-    def wanted(tree: Variables) -> dict[str, np.ndarray]:
-        flat = flatten_dict(tree, sep="/")
-        return {k: v for k, v in flat.items() if not (new_head and k.startswith("params/head"))}
-
-    found, needed = wanted(variables), wanted(like)
-    for name in needed | found:
-        there, here = (side[name].shape if name in side else "absent" for side in (found, needed))
-        if there != here:
-            raise InputError(
-                f"{path}: holds another network ({name} is {there} there and {here} here); "
-                "use the config that it was trained with"
-            )
-    what = "all but the head, since the classes differ" if new_head else "all its weights"
-    say(f"Starting from {path}: loaded {what}")
-    return description, found

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from ml_collections import ConfigDict
 
 from stripjax.data.augment import Batch
 from stripjax.models.network import Variables, network_input
@@ -43,6 +44,26 @@ class Step:
     precision: str
     channels: int  # that the model is given
     synchronised: bool  # batch norm covers the global batch, not each device's share
+
+    @classmethod
+    def from_config(
+        cls,
+        config: ConfigDict,
+        model: nn.Module,
+        finish_batch: Callable[[Any, Any], Batch],
+        steps_per_epoch: int,
+        channels: int,
+    ) -> "Step":
+        loss = LossSettings(**config.loss, max_ratio=config.anchors.max_ratio)
+        optimiser = Optimiser(
+            **config.optimiser,
+            batch_size=config.batch_size,
+            epochs=config.epochs,
+            steps_per_epoch=steps_per_epoch,
+        )
+        return cls(
+            model, finish_batch, loss, optimiser, config.precision, channels, config.sync_batch_norm
+        )
 
     def init(self, key: Array, anchors: Array, shape: tuple[int, int]) -> State:
         images = jnp.zeros((1, *shape, self.channels))
@@ -79,8 +100,10 @@ class Step:
         shares = jax.tree.map(lambda array: array / device_count(), statistics)
         return sum_over_devices((gradients, terms, shares))
 
-    def __call__(self, state: State, store: Any, feed: Any) -> tuple[State, Outcome]:
-        gradients, terms, statistics = self.gradients(state, self.finish_batch(store, feed))
+    def advance(
+        self, state: State, gradients: Any, terms: Array, statistics: Variables
+    ) -> tuple[State, Outcome]:
+        """The rest of the step, given what `gradients` returns."""
         moved = self.optimiser.update(
             state.step, gradients, {**state.variables, **statistics}, state.optimiser
         )
@@ -89,3 +112,6 @@ class Step:
         applied &= jnp.isfinite(optax.tree.sum(statistics))
         variables, optimiser = optax.tree.where(applied, moved, (state.variables, state.optimiser))
         return State(state.step + 1, variables, optimiser, state.anchors), Outcome(terms, applied)
+
+    def __call__(self, state: State, store: Any, feed: Any) -> tuple[State, Outcome]:
+        return self.advance(state, *self.gradients(state, self.finish_batch(store, feed)))

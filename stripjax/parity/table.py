@@ -1,0 +1,61 @@
+"""A comparison as text."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from stripjax.parity.comparison import OUTPUTS, Comparison, Difference
+
+_COLUMNS = (*OUTPUTS, "gradients")
+_CELL = 19
+
+
+def format_comparison(comparison: Comparison, depth: int | None = None) -> str:
+    """With `depth`, a layer that deep shows the worst of those inside it. "!" marks a failure."""
+    lines = []
+    for precision in comparison.precisions:
+        lines += [*_layers(comparison, precision, depth), "", *_rest(comparison, precision), ""]
+    return "\n".join([*lines, *comparison.notes, comparison.verdict()])
+
+
+def _worst(differences: Iterable[Difference]) -> Difference:
+    return max(differences, key=lambda found: found.relative)
+
+
+def _cell(found: Difference | None) -> str:
+    if found is None:
+        return " " * _CELL
+    return f"{found.absolute:>9.1e}{found.relative:>9.1e}{' ' if found.passed else '!'}"
+
+
+def _layers(comparison: Comparison, precision: str, depth: int | None) -> Iterator[str]:
+    rows: dict[str, dict[str, list[Difference]]] = defaultdict(lambda: defaultdict(list))
+    for part in _COLUMNS:
+        for found in comparison.select(precision, part):
+            layer = found.layer if part == "gradients" else found.name
+            rows["/".join(layer.split("/")[:depth])][part].append(found)
+    width = max(map(len, rows)) + 1
+    yield f"{precision:<{width}}" + "".join(f"{part:>{_CELL - 1}} " for part in _COLUMNS)
+    yield f"{'layer':<{width}}" + f"{'absolute':>9}{'relative':>9} " * len(_COLUMNS)
+    for layer, parts in rows.items():
+        cells = (_cell(_worst(parts[part]) if parts[part] else None) for part in _COLUMNS)
+        yield f"{layer:<{width}}{''.join(cells)}".rstrip()
+
+
+def _rest(comparison: Comparison, precision: str) -> Iterator[str]:
+    def line(title: str, found: Difference, where: str = "") -> str:
+        limit = f"{found.limit:.0e}" if found.limit else "none"
+        return f"{title:<30}{_cell(found)}{limit:>6}  {found.note or where}".rstrip()
+
+    def worst(title: str, part: str) -> Iterator[str]:
+        if found := comparison.select(precision, part):
+            yield line(title, _worst(found), _worst(found).name)
+
+    yield f"{precision:<30}{'absolute':>9}{'relative':>9} {'limit':>6}"
+    yield from worst("worst output, inference", "inference")
+    yield from worst("worst output, training", "training")
+    yield from worst("worst gradient", "gradients")
+    for part in ("loss", "detections"):
+        yield from (line(f"{part}: {d.name}", d) for d in comparison.select(precision, part))
+    steps = len(comparison.select(precision, "curve"))
+    yield from worst(f"worst loss of {steps} steps", "curve")
+    yield from worst(f"worst weights after {steps} steps", "weights")

@@ -1,0 +1,89 @@
+"""YOLOv5's optimisation around `torch.optim.SGD`."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import torch
+from ml_collections import ConfigDict
+from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
+
+
+class Optimiser:
+    """Call `step` after each batch's `backward`. `average.module` is the network to evaluate.
+
+    Args:
+        network: the twin, on its device.
+        config: gives the `optimiser` section, `batch_size` and `epochs`.
+        steps_per_epoch: the batches in an epoch.
+    """
+
+    def __init__(self, network: nn.Module, config: ConfigDict, steps_per_epoch: int) -> None:
+        self.network, self.epochs, self.steps_per_epoch = network, config.epochs, steps_per_epoch
+        self.settings = settings = config.optimiser
+        self.batches = self.pending = 0
+        self.warmup = max(
+            settings.warmup_min_steps, round(settings.warmup_epochs * steps_per_epoch)
+        )
+        self.full_sum = settings.nominal_batch / config.batch_size
+        self.batches_to_sum = max(1, round(self.full_sum))
+        decay = settings.weight_decay * self.batches_to_sum / self.full_sum
+
+        groups = defaultdict(list)
+        for path, module in network.named_modules():
+            share = settings.offset_fraction if "offsets" in path.split(".") else 1.0
+            for name, parameter in module.named_parameters(recurse=False):
+                decays = name != "bias" and not isinstance(module, nn.BatchNorm2d)
+                start = settings.warmup_bias_rate if name == "bias" else 0.0
+                groups[share, start, decay if decays else 0.0].append(parameter)
+        self.sgd = torch.optim.SGD(
+            [
+                {"params": members, "share": share, "start": start, "weight_decay": decay}
+                for (share, start, decay), members in groups.items()
+            ],
+            momentum=settings.momentum,
+            nesterov=settings.momentum > 0,
+        )
+        self.average = AveragedModel(network, multi_avg_fn=self._blend, use_buffers=True)
+        self.average.update_parameters(network)  # the first call copies
+
+    def _blend(self, averages: Any, values: Any, updates: Tensor | int) -> None:
+        if averages[0].is_floating_point():
+            ramp = 1 - math.exp(-int(updates) / self.settings.ema_ramp)
+            torch._foreach_lerp_(averages, values, 1 - self.settings.ema_decay * ramp)
+
+    def _rate(self, epoch: int) -> float:
+        final = self.settings.final_fraction
+        return self.settings.learning_rate * ((1 - final) * (1 - epoch / self.epochs) + final)
+
+    def _schedule(self) -> None:
+        epoch, position = divmod(self.batches, self.steps_per_epoch)
+
+        def warmed(start: float, end: float) -> float:
+            return float(np.interp(self.batches, (0, self.warmup), (start, end)))
+
+        if self.warmup and self.batches <= self.warmup:
+            self.batches_to_sum = max(1, round(warmed(1, self.full_sum)))
+            for group in self.sgd.param_groups:
+                group["lr"] = group["share"] * warmed(group["start"], self._rate(epoch))
+                group["momentum"] = warmed(self.settings.warmup_momentum, self.settings.momentum)
+        elif position == 0:
+            for group in self.sgd.param_groups:
+                group["lr"] = group["share"] * self._rate(max(0, epoch - 1))
+
+    def step(self) -> None:
+        self._schedule()
+        self.batches += 1
+        self.pending += 1
+        if self.pending < self.batches_to_sum:
+            return
+        parameters = list(self.network.parameters())
+        norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+        # PyTorch adds 1e-6 to the norm, which would hide smaller differences in float64.
+        nn.utils.clip_grads_with_norm_(parameters, self.settings.clip_norm, norm - 1e-6)
+        self.sgd.step()
+        self.sgd.zero_grad()
+        self.average.update_parameters(self.network)
+        self.pending = 0
