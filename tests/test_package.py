@@ -9,7 +9,8 @@ import zipfile
 
 from helpers import ROOT
 
-LAYERS = ["boxes", "ops", "nn", "models", "data", "inference", "evaluation", "training", "cli"]
+LAYERS = ["boxes", "ops", "nn", "models", "data", "inference", "evaluation", "training"]
+LAYERS += ["twin", "parity", "cli"]
 
 
 def test_the_wheel_trains_the_demo_outside_the_checkout(tmp_path):

@@ -122,7 +122,7 @@ def test_other_classes_get_a_new_head_and_old_images_stay_known(run, squares, tm
     ("key", "value", "message"),
     [
         ("data.split_seed", 1, r"was trained on \d+ of this run's held-out images"),
-        ("model.neck_depth", 2, r"another network \(.*bottleneck1.* is absent there"),
+        ("model.ghost", True, r"another network, which fits only \d+% of this one's weights"),
         ("init_from", "nowhere", "nowhere: no such model file"),
     ],
 )

@@ -19,6 +19,7 @@ LIMITS = {
     },
     "float32": dict.fromkeys([*OUTPUTS, "loss"], 1e-4),
 }
+ROUNDING_FACTOR = 4
 _PHRASES = {
     "inference": "the output of {} in inference mode",
     "training": "the output of {} in training mode",
@@ -48,6 +49,9 @@ class Difference:
     relative: float  # that, over the largest magnitude in PyTorch's array
     layer: str = ""  # the layer whose own code would be at fault
     note: str = ""
+    # For a float32 output past its limit: the relative error of PyTorch's against its own float64.
+    rounding: float | None = None
+    limited: bool = True
 
     @classmethod
     def between(
@@ -71,16 +75,23 @@ class Difference:
 
     @property
     def limit(self) -> float | None:
-        return LIMITS.get(self.precision, {}).get(self.part)
+        return LIMITS.get(self.precision, {}).get(self.part) if self.limited else None
 
     @property
     def passed(self) -> bool:
         """Where there is no limit, only a wrong shape or a value that is not finite fails."""
-        return math.isfinite(self.relative) and (self.limit is None or self.relative <= self.limit)
+        within = self.limit is None or self.relative <= self.limit
+        return math.isfinite(self.relative) and (within or self.excused)
+
+    @property
+    def excused(self) -> bool:
+        """Past the limit, but about as far as float32 takes PyTorch from the truth by itself."""
+        return self.rounding is not None and self.relative <= ROUNDING_FACTOR * self.rounding
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self) | {"limit": self.limit, "passed": self.passed}
-        return {k: None if v == math.inf else v for k, v in fields.items() if v != ""}
+        del fields["limited"]
+        return {k: None if v == math.inf else v for k, v in fields.items() if v not in ("", None)}
 
     def __str__(self) -> str:
         size = self.note or f"relative error {self.relative:.1e}"
@@ -125,6 +136,10 @@ class Comparison:
     def passed(self) -> bool:
         return self.first_divergence is None
 
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
     def verdict(self) -> str:
         if first := self.first_divergence:
             where = f"First layer that diverges: {first.layer}. " if first.layer else ""
@@ -132,7 +147,13 @@ class Comparison:
         judged = [name for name in self.precisions if name in LIMITS]
         if not judged:
             return "Passed, but only on shapes and finite values: these precisions have no limits."
-        return f"Passed: JAX and PyTorch agree in {' and '.join(judged)}."
+        verdict = f"Passed: JAX and PyTorch agree in {' and '.join(judged)}."
+        if excused := sum(found.excused for found in self.differences):
+            verdict += (
+                f" {excused} float32 outputs (~) exceed their limit, but stay within "
+                f"{ROUNDING_FACTOR} times PyTorch's own error against float64."
+            )
+        return verdict
 
     def to_json(self) -> dict[str, Any]:
         first = self.first_divergence

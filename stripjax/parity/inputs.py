@@ -1,8 +1,8 @@
 """The weights and batches that a network is compared on."""
 
-import copy
 import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +30,7 @@ def random_batches(config: ConfigDict, classes: int, count: int) -> list[Batch]:
     extent = np.array(shape[::-1], float)
     batches = []
     for _ in range(count):
-        images = rng.integers(256, size=(size, *shape, config.model.channels), dtype=np.uint8)
+        images = _texture(rng, size, shape, config.model.channels)
         sizes = extent * np.exp(rng.uniform(np.log(0.05), 0, (size, _SLOTS, 2)))
         centres = rng.uniform(sizes / 2, extent - sizes / 2)
         centres[:, 1], sizes[:, 1] = centres[:, 0], sizes[:, 0] * (0.9, 0.8)
@@ -39,6 +39,17 @@ def random_batches(config: ConfigDict, classes: int, count: int) -> list[Batch]:
         valid[1:2] = False  # an image without defects
         batches.append(Batch(images, boxes, rng.integers(classes, size=valid.shape), valid))
     return batches
+
+
+def _texture(
+    rng: np.random.Generator, count: int, shape: tuple[int, int], channels: int
+) -> np.ndarray:
+    """Noise at every scale, as in photographs. White noise would look flat to the deep layers."""
+    total = np.zeros((count, *shape, channels))
+    for side in 2 ** np.arange(int(np.log2(max(shape))) + 1):
+        coarse = rng.normal(size=(count, *(-(-length // side) for length in shape), channels))
+        total += coarse[:, np.arange(shape[0]) // side][:, :, np.arange(shape[1]) // side]
+    return np.interp(total, (total.min(), total.max()), (0, 255)).astype(np.uint8)
 
 
 def real_batches(
@@ -68,30 +79,28 @@ def randomise(twin: nn.Module, images: torch.Tensor, seed: int) -> None:
     def uniform(like: torch.Tensor, low: float, high: float) -> torch.Tensor:
         return torch.empty_like(like).uniform_(low, high, generator=generator)
 
-    for module in twin.modules():
-        if isinstance(module, nn.Conv2d):
-            bound = (3 / module.weight[0].numel()) ** 0.5
-            module.weight.copy_(uniform(module.weight, -bound, bound))
-            if module.bias is not None:
-                module.bias.copy_(uniform(module.bias, -1, 1))
-        elif isinstance(module, nn.BatchNorm2d):
-            module.weight.copy_(uniform(module.weight, 0.5, 1.5))
-            module.bias.copy_(uniform(module.bias, -0.5, 0.5))
-        elif isinstance(module, Weighted):
-            module.weights.copy_(uniform(module.weights, 0.5, 1.5))
-
-    probe = copy.deepcopy(twin).train()
-    for norm in _norms(probe):
-        norm.momentum = 1.0
-    probe(images)
-    for norm, seen in zip(_norms(twin), _norms(probe), strict=True):
-        mean, var = seen.get_buffer("running_mean"), seen.get_buffer("running_var")
+    def calibrate(norm: nn.Module, args: tuple[torch.Tensor]) -> None:
+        var, mean = torch.var_mean(args[0], (0, 2, 3))
         norm.running_mean = mean + var.sqrt() * uniform(mean, -0.2, 0.2)
         norm.running_var = var * uniform(var, 0.8, 1.25)
 
-
-def _norms(module: nn.Module) -> list[nn.BatchNorm2d]:
-    return [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
+    with ExitStack() as hooks:
+        for name, module in twin.named_modules():
+            if isinstance(module, nn.Conv2d):
+                # Offsets reach a few pixels, and vary by a fraction of one from place to place.
+                gain, shift = (0.25, 2.0) if name.endswith("offsets") else (1.0, 1.0)
+                bound = gain * (3 / module.weight[0].numel()) ** 0.5
+                module.weight.copy_(uniform(module.weight, -bound, bound))
+                if module.bias is not None:
+                    module.bias.copy_(uniform(module.bias, -shift, shift))
+            elif isinstance(module, nn.BatchNorm2d):
+                # Larger scales or lower shifts make a deep network amplify rounding ten times more.
+                module.weight.copy_(uniform(module.weight, 0.4, 1.0))
+                module.bias.copy_(uniform(module.bias, -0.25, 0.75))
+                hooks.enter_context(module.register_forward_pre_hook(calibrate))
+            elif isinstance(module, Weighted):
+                module.weights.copy_(uniform(module.weights, 0.5, 1.5))
+        twin.eval()(images)
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -151,27 +152,36 @@ class Pair:
         self, inputs: Sequence[Any], part: str, into: Comparison
     ) -> tuple[list[Any], list[np.ndarray]]:
         """Adds a difference for each call of each layer, and returns both modules' outputs."""
-        theirs = self._torch_calls(inputs, part == "training")
-        ours = self._flax_calls(inputs, part == "training")
+        train = part == "training"
+        theirs, ours = self._torch_calls(inputs, train), self._flax_calls(inputs, train)
+        widened = dataclasses.replace(self, precision=Precision("float64"))
+        exact = functools.cache(lambda: widened._torch_calls(inputs, train))
         counts: Counter[Path] = Counter()
         unpaired = []
         for path, call in ours:
+            layer, their_path, turn = (
+                "/".join(path) or ROOT,
+                _rename(path, self.names),
+                counts[path],
+            )
+            name = layer + f"#{turn + 1}" * (turn > 0)
             counts[path] += 1
-            layer = "/".join(path) or ROOT
-            name = layer + f"#{counts[path]}" * (counts[path] > 1)
-            others = theirs.get(_rename(path, self.names), [])[counts[path] - 1 :]
-            if not others:
+            if turn >= len(theirs.get(their_path, ())):
                 unpaired.append(name)
                 continue
-            found = self._difference(part, name, call.outputs, others[0].outputs)
-            if not found.passed:
-                # Given a wrong input, the layer is innocent: the fault is in its caller.
-                given = self._difference(part, name, call.inputs, others[0].inputs)
-                layer = layer if given.passed else "/".join(path[:-1]) or ROOT
+            other = theirs[their_path][turn]
+            found = self._difference(part, name, call.outputs, other.outputs)
+            if not found.passed and self.precision.name == "float32":
+                own = self._difference(part, name, other.outputs, exact()[their_path][turn].outputs)
+                found = dataclasses.replace(found, rounding=None if own.note else own.relative)
+            # Given a wrong input, the layer is innocent: the fault is in its caller.
+            if not (found.passed or self._difference(part, name, call.inputs, other.inputs).passed):
+                layer = "/".join(path[:-1]) or ROOT
             into.differences.append(dataclasses.replace(found, layer=layer))
-        note = f"Not compared, for want of a PyTorch layer of that name: {', '.join(unpaired)}."
-        if unpaired and note not in into.notes:
-            into.notes.append(note)
+        if unpaired:
+            into.note(f"Not compared, since PyTorch calls no such layer: {', '.join(unpaired)}.")
+        if self.precision.name == "tf32" and torch_device() == "cpu":
+            into.note("A CPU has no TF32, so it is emulated.")
         return ours[-1][1].outputs, theirs[()][0].outputs
 
     def _difference(self, part: str, name: str, ours: list[Any], theirs: list[Any]) -> Difference:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 from ml_collections import ConfigDict
+from scipy.optimize import linear_sum_assignment
 
 from stripjax import boxes as geometry
 from stripjax import twin
@@ -35,6 +36,7 @@ from stripjax.training.step import State, Step
 from stripjax.twin import detect
 
 _STEPS_PER_EPOCH = 2
+_JUDGED_STEPS = 20  # training amplifies rounding, so in the end even float64 runs drift apart
 _CLASSES = 6  # NEU-DET's, where neither a model nor data gives any
 _SAME_BOX = 0.99  # the IoU at which two detections are the same one
 
@@ -154,8 +156,10 @@ def _compare_detections(
     ):
         other = {key: as_array(tensor) for key, tensor in found.items()}
         total += int((scores > 0).sum()) + len(other["scores"])
-        same = geometry.iou(as_array(boxes)[:, None], other["boxes"][None]) > _SAME_BOX
-        i, j = np.nonzero(same & (labels[:, None] == other["labels"]) & (scores[:, None] > 0))
+        overlap = geometry.iou(as_array(boxes)[:, None], other["boxes"][None])
+        overlap *= (labels[:, None] == other["labels"]) & (scores[:, None] > 0)
+        best = np.array(linear_sum_assignment(overlap, maximize=True))
+        i, j = best[:, overlap[*best] > _SAME_BOX]
         paired.append((boxes[i], other["boxes"][j], scores[i], other["scores"][j]))
     our_boxes, their_boxes, our_scores, their_scores = map(
         np.concatenate, zip(*paired, strict=True)
@@ -191,6 +195,7 @@ def _compare_training(
     def add(part: str, name: str, ours: Any, theirs: Any) -> None:
         into.differences.append(Difference.between(precision.name, part, name, ours, theirs))
 
+    judged = None
     for number, batch in enumerate(batches, 1):
         slopes, terms, statistics = gradients(state, precision.arrays(batch))
         rows = np.nonzero(batch.valid)
@@ -208,9 +213,15 @@ def _compare_training(
             pair.compare_trees("gradients", {"params": slopes}, torch_gradients(module), into)
         if not steps:
             return
+        if number == _JUDGED_STEPS + 1:
+            judged = len(into.differences)
         add("curve", f"step {number}", as_array(terms).sum(), their_terms.sum())
         state, _ = advance(state, slopes, terms, statistics)
         their_optimiser.step()
     pair.compare_trees("weights", state.variables, module.state_dict(), into)
     average = their_optimiser.average.module.state_dict()
     pair.compare_trees("weights", state.optimiser.ema, average, into, prefix="averaged ")
+    if judged:
+        into.differences[judged:] = [
+            dataclasses.replace(found, limited=False) for found in into.differences[judged:]
+        ]

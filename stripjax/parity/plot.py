@@ -14,7 +14,7 @@ _TITLES = {
     "gradients": "Parameter gradients",
 }
 _SUFFIXES = (".png", ".svg", ".pdf")
-_LABELS = 40  # the most that fit along the axis
+_LABELS = 60  # the most that fit along the axis
 
 
 def check_destination(path: Path) -> None:
@@ -47,8 +47,10 @@ def plot(comparison: Comparison, path: str | Path) -> None:
             panel.axvline(depth[first.layer], color="#d55e00", lw=1, label="first divergence")
         panel.set(title=title, yscale="log", ylabel="relative error", ylim=(1e-17, 10))
         panel.grid(alpha=0.25)
-    blocks = [name for name in layers if name.count("/") < 2]
-    blocks = blocks[:: -(-len(blocks) // _LABELS)]
+    blocks: list[str] = []
+    for name in (name for name in layers if name.count("/") < 2):
+        if not blocks or depth[name] - depth[blocks[-1]] >= len(layers) / _LABELS:
+            blocks.append(name)
     panels[-1].set_xticks([depth[name] for name in blocks], blocks, rotation=90, parse_math=False)
     panels[-1].set_xlabel("layers, in the order in which they finish")
     title = "JAX against PyTorch; dashed lines are the limits"

@@ -18,13 +18,14 @@ def format_comparison(comparison: Comparison, depth: int | None = None) -> str:
 
 
 def _worst(differences: Iterable[Difference]) -> Difference:
-    return max(differences, key=lambda found: found.relative)
+    return max(differences, key=lambda found: (not found.passed, found.relative))
 
 
 def _cell(found: Difference | None) -> str:
     if found is None:
         return " " * _CELL
-    return f"{found.absolute:>9.1e}{found.relative:>9.1e}{' ' if found.passed else '!'}"
+    mark = "~" if found.excused else " " if found.passed else "!"
+    return f"{found.absolute:>9.1e}{found.relative:>9.1e}{mark}"
 
 
 def _layers(comparison: Comparison, precision: str, depth: int | None) -> Iterator[str]:

@@ -67,7 +67,7 @@ class CoordinateAttention(nn.Module):
         profiles = torch.cat([x.mean(3), x.mean(2)], 2)[..., None]
         hidden = F.hardswish(self.norm(self.reduce(profiles)))
         rows, columns = hidden.split(list(x.shape[2:]), 2)
-        return x * self.rows(rows).sigmoid() * self.columns(columns.transpose(2, 3)).sigmoid()
+        return x * self.rows(rows).sigmoid() * self.columns(columns).sigmoid().transpose(2, 3)
 
 
 ATTENTION = {"ca": CoordinateAttention, "se": SqueezeExcite, "cbam": CBAM, "eca": ECA}
