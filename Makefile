@@ -7,12 +7,18 @@ CUDA ?= $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda13 || echo cuda
 INSTALLED := .venv/installed$(CUDA)
 comma := ,
 
-.PHONY: train test setup
+define install
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --no-compile --editable '.[$(1)$(if $(CUDA),$(comma)$(CUDA))]'
+	touch $(INSTALLED) $@
+endef
+
+.PHONY: train test setup setup-torch
 
 train: setup
 	$(BIN)/python train.py --config configs/demo.py --workdir runs/demo
 
-test: setup
+test: setup-torch
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -20,7 +26,11 @@ test: setup
 
 setup: $(INSTALLED)
 
+setup-torch: $(INSTALLED)-torch
+
 $(INSTALLED): pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev$(if $(CUDA),$(comma)$(CUDA))]'
-	touch $@
+	$(call install,dev)
+
+# Apart from the above, because PyTorch is several gigabytes and training does without it.
+$(INSTALLED)-torch: pyproject.toml
+	$(call install,dev$(comma)torch)

@@ -4,6 +4,7 @@ import atexit
 import os
 import shutil
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 if "PYTEST_XDIST_WORKER" not in os.environ:  # workers share the folder of what started them
@@ -14,6 +15,7 @@ _SHARED = Path(os.environ["STRIPJAX_TESTS"])
 os.environ.update(
     JAX_PLATFORMS="cpu",
     JAX_NUM_CPU_DEVICES="2",
+    JAX_DISABLE_MOST_OPTIMIZATIONS="1",  # halves the compiling, which is most of the tests' time
     JAX_NUMPY_RANK_PROMOTION="raise",
     JAX_COMPILATION_CACHE_DIR=str(_SHARED / "cache"),
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
@@ -35,6 +37,22 @@ def float64():
         yield
 
 
+@contextmanager
+def full_optimisation():
+    jax.config.update("jax_disable_most_optimizations", False)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture
+def optimised():
+    """Compiles as for users: for a test that trains for long, or shares the program of `run`."""
+    with full_optimisation():
+        yield
+
+
 def made_once(name, make):
     with FileLock(_SHARED / f"{name}.lock"):
         if not (_SHARED / name).exists():
@@ -51,7 +69,8 @@ def steel():
 @pytest.fixture(scope="session")
 def run(steel):
     """The workdir of a finished run on `steel`. Copy it before changing it."""
-    return made_once("tiny", lambda workdir: stripjax.train(tiny_config(steel), workdir))
+    with full_optimisation():
+        return made_once("tiny", lambda workdir: stripjax.train(tiny_config(steel), workdir))
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from stripjax.nn.conv import Conv
 from stripjax.training import checkpoints
 
 ROOT = Path(__file__).parent.parent
+NARROW = {"widths": (4, 8, 8, 16, 16), "depths": (1, 1, 1, 1), "neck_widths": (8, 16, 16)}
 
 
 def tiny_config(folder):

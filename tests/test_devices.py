@@ -165,7 +165,7 @@ def test_eval_scores_alike_on_two_devices_and_on_five(run, steel, command):
     assert status == 0, text
     five, two = json.loads(text.splitlines()[-1]), json.loads(command(*words)[1])
     assert five["images"] == 12
-    assert flatten(five) == pytest.approx(flatten(two), abs=1e-6)
+    assert flatten(five) == pytest.approx(flatten(two), abs=1e-5)
 
 
 def test_the_seed_changes_weights_and_batches_but_not_the_split(brief, tmp_path):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import NARROW
 from scipy.special import expit
 
 from stripjax import InputError, load_config
@@ -14,7 +15,6 @@ from stripjax.models.cost import count_parameters
 from stripjax.models.head import Head, decode
 from stripjax.models.network import Network
 
-NARROW = {"widths": (4, 8, 8, 16, 16), "depths": (1, 1, 1, 1), "neck_widths": (8, 16, 16)}
 SWITCHES = [
     {"channels": 1},
     {"stem": "focus", "deformable": True},

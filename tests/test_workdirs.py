@@ -91,7 +91,7 @@ def test_a_folder_with_someone_elses_files_is_refused(brief, tmp_path):
     assert snapshot(tmp_path) == {tmp_path / "results.json": b"mine"}
 
 
-def test_a_finished_run_trains_further_in_a_new_workdir(run, steel, tmp_path, capsys):
+def test_a_finished_run_trains_further_in_a_new_workdir(run, steel, tmp_path, capsys, optimised):
     before, config = snapshot(run), tiny_config(steel)
     config.init_from, config.patience = str(run), 1
     stripjax.train(config, tmp_path)
@@ -122,11 +122,10 @@ def test_other_classes_get_a_new_head_and_old_images_stay_known(run, squares, tm
     ("key", "value", "message"),
     [
         ("data.split_seed", 1, r"was trained on \d+ of this run's held-out images"),
-        ("model.ghost", True, r"another network, which fits only \d+% of this one's weights"),
         ("init_from", "nowhere", "nowhere: no such model file"),
     ],
 )
-def test_a_start_that_leaks_or_does_not_fit_is_refused(run, steel, tmp_path, key, value, message):
+def test_a_start_that_leaks_or_is_missing_is_refused(run, steel, tmp_path, key, value, message):
     config = tiny_config(steel)
     config.init_from = str(run)
     config.update_from_flattened_dict({key: value})

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from ml_collections import ConfigDict
 
-from stripjax.config import image_shape
 from stripjax.data.dataset import Sample
 from stripjax.errors import InputError
 from stripjax.inference.preprocessing import Preprocessing
@@ -44,7 +42,8 @@ class Description:
     @classmethod
     def from_config(
         cls,
-        config: ConfigDict,
+        config: Any,
+        shape: tuple[int, int],
         architecture: Architecture | None,
         classes: Sequence[str],
         anchors: Any,
@@ -55,7 +54,7 @@ class Description:
             architecture=architecture,
             classes=tuple(classes),
             anchors=np.asarray(anchors).tolist(),
-            preprocessing=Preprocessing(*image_shape(config), inference.border, channels),
+            preprocessing=Preprocessing(*shape, inference.border, channels),
             nms_iou=inference.nms_iou,
             max_detections=inference.max_detections,
             threshold=inference.threshold,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
+from stripjax.config import image_shape
 from stripjax.errors import InputError
 from stripjax.inference.model_file import Description, require_network
 from stripjax.inference.tensor_files import Tensors, read_tensors
@@ -100,5 +101,7 @@ def import_model(
             f"{path}: has {found.classes} classes, so --classes needs as many different names, "
             f"not {', '.join(classes)}"
         )
-    description = Description.from_config(config, found.architecture, classes, found.anchors, [])
+    description = Description.from_config(
+        config, image_shape(config), found.architecture, classes, found.anchors, []
+    )
     return description, found.variables

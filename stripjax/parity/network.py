@@ -111,7 +111,9 @@ def _prepare(
         design = Architecture(**config.model)
         with torch.random.fork_rng([]):  # building layers draws from the user's generator
             theirs = twin.Model(
-                Description.from_config(config, design, classes, config.anchors.sizes, [])
+                Description.from_config(
+                    config, image_shape(config), design, classes, config.anchors.sizes, []
+                )
             )
         images = _scaled(batches[0], theirs.description, Precision("float32"))
         inputs.randomise(theirs, channels_first(torch.tensor(images)), config.seed)

@@ -68,7 +68,9 @@ class Setup:
     def describe(self, anchors: Any, inherited: list[str]) -> Description:
         marks = [sample.mark for sample in self.data.splits["train"] if len(sample.boxes)]
         trained_on, classes = list(dict.fromkeys(marks + inherited)), self.data.dataset.classes
-        return Description.from_config(self.config, self.architecture, classes, anchors, trained_on)
+        return Description.from_config(
+            self.config, self.augmentation.shape, self.architecture, classes, anchors, trained_on
+        )
 
     def batch(self, step: int) -> Batch:
         """A step's augmented batch, made without the pipeline."""

@@ -10,6 +10,8 @@ from ml_collections import ConfigDict
 from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel
 
+_LEAST_MOMENTUM = 1e-30  # at zero, SGD refuses Nesterov and stops keeping its buffer
+
 
 class Optimiser:
     """Call `step` after each batch's `backward`. `average.module` is the network to evaluate.
@@ -43,8 +45,8 @@ class Optimiser:
                 {"params": members, "share": share, "start": start, "weight_decay": decay}
                 for (share, start, decay), members in groups.items()
             ],
-            momentum=settings.momentum,
-            nesterov=settings.momentum > 0,
+            momentum=max(settings.momentum, _LEAST_MOMENTUM),
+            nesterov=True,
         )
         self.average = AveragedModel(network, multi_avg_fn=self._blend, use_buffers=True)
         self.average.update_parameters(network)  # the first call copies
@@ -66,9 +68,10 @@ class Optimiser:
 
         if self.warmup and self.batches <= self.warmup:
             self.batches_to_sum = max(1, round(warmed(1, self.full_sum)))
+            momentum = warmed(self.settings.warmup_momentum, self.settings.momentum)
             for group in self.sgd.param_groups:
                 group["lr"] = group["share"] * warmed(group["start"], self._rate(epoch))
-                group["momentum"] = warmed(self.settings.warmup_momentum, self.settings.momentum)
+                group["momentum"] = max(momentum, _LEAST_MOMENTUM)
         elif position == 0:
             for group in self.sgd.param_groups:
                 group["lr"] = group["share"] * self._rate(max(0, epoch - 1))
