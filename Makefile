@@ -9,7 +9,7 @@ comma := ,
 
 define install
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile --editable '.[$(1)$(if $(CUDA),$(comma)$(CUDA))]'
+	$(BIN)/pip install --editable '.[$(1)$(if $(CUDA),$(comma)$(CUDA))]'
 	touch $(INSTALLED) $@
 endef
 

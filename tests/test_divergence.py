@@ -116,6 +116,7 @@ def test_a_wild_learning_rate_saves_nothing(brief, tmp_path):
         assert all(np.isfinite(array).all() for array in load_file(path).values())
 
 
+@pytest.mark.usefixtures("optimised")
 def test_a_step_too_large_is_refused_before_it_runs(run, steel, tmp_path, command, monkeypatch):
     config = tiny_config(steel)
     config.data.pipeline = "resident"
