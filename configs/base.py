@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     config.precision = "auto"  # float32 on a CPU, else bfloat16; or name either
     config.parallel = "jit"  # or pmap
     config.sync_batch_norm = True  # False is faster on many devices, but depends on their number
-    config.init_from = ""  # a workdir or model.safetensors to start from, not random weights
+    config.init_from = ""  # a workdir, a model file or a YOLOv5 state dict to start from
     config.checkpoint_minutes = 10.0  # save this often within an epoch, as well as after each
     config.max_skipped = 10  # non-finite steps in a row to skip; one more stops the run
 

@@ -141,6 +141,15 @@ def test_float32_may_exceed_its_limit_only_by_what_rounding_explains(gain, passe
     assert (result.passed, found.excused, "(~)" in str(result)) == (passed,) * 3
 
 
+def test_a_batch_too_large_to_keep_is_refused_before_it_runs():
+    class Wide(nn.Module):
+        def __call__(self, x):
+            return jnp.tile(x, 2**38)
+
+    with pytest.raises(InputError, match=r"takes about \d+ GB"):
+        compare(Wide(), {}, torch.nn.Identity(), np.ones(4))
+
+
 def test_relative_error_is_against_the_largest_value():
     found = Difference.between("float32", "loss", "x", [0.5, -8, -np.inf], [0, -10, -np.inf])
     assert (found.absolute, found.relative, found.passed) == (2, 0.2, False)

@@ -120,6 +120,7 @@ def test_per_device_statistics_are_the_mean_of_each_devices_own(steel):
 
 
 @pytest.mark.parametrize(("mode", "synchronised"), [("jit", True), ("pmap", True), ("jit", False)])
+@pytest.mark.usefixtures("optimised")
 def test_the_step_sends_only_gradients_statistics_and_counts(run, steel, mode, synchronised):
     config = tiny_config(steel)
     config.sync_batch_norm = synchronised

@@ -1,6 +1,7 @@
 """Files of every released format version must go on opening. Never regenerate `formats/`.
 
 `formats/v1.zip` is the workdir of `squares_config`, interrupted in its last epoch.
+`formats/v1-torch.pt` is its model, exported for PyTorch.
 """
 
 import hashlib
@@ -24,9 +25,10 @@ def version_1(tmp_path):
     return tmp_path / "run"
 
 
-def test_a_version_1_model_finds_what_it_found(version_1):
+@pytest.mark.parametrize("model", ["model.safetensors", ROOT / "tests/formats/v1-torch.pt"])
+def test_a_version_1_model_finds_what_it_found(version_1, model):
     expected = json.loads((version_1 / "expected.json").read_text())["detection"]
-    found = stripjax.Detector.load(version_1)(square(5)[0], 0.01).to_json()[0]
+    found = stripjax.Detector.load(version_1 / model)(square(5)[0], 0.01).to_json()[0]
     assert found["label"] == expected["label"]
     assert found["box"] == pytest.approx(expected["box"], abs=0.01)
     assert found["score"] == pytest.approx(expected["score"], abs=1e-4)

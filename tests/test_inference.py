@@ -140,7 +140,7 @@ def test_predict_keeps_images_of_one_name_apart(command, run, path, tmp_path, de
     assert expected.labels[0] in command("predict", run, path, "--threshold", 0.05)[1]
 
 
-def test_eval_repeats_the_runs_scores_on_the_runs_split(command, run, steel):
+def test_eval_repeats_the_runs_scores_on_the_runs_split(command, run, steel, optimised):
     results = json.loads((run / "results.json").read_text())
     assert json.loads(command("eval", run, "--data", steel, "--json")[1]) == results["test"]
     words = ["eval", run, "--data", steel, "--splits", run / "splits", "--split", "val"]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import NARROW
+from helpers import NARROW, squares_config
 
 from stripjax import load_config, twin
 from stripjax.data.augment import Batch
@@ -76,9 +76,12 @@ def test_bad_input(command, words, message):
     assert message in err
 
 
-def test_data_with_other_classes_than_the_model_is_refused(command, run, squares):
-    status, _, err = command("parity", "--config=demo", "--model", run, "--data", squares)
-    assert (status, "the model has no class dark, light" in err) == (2, True)
+def test_real_labels_are_numbered_as_in_the_model(squares):
+    config = squares_config(squares)
+    (own,), names = inputs.real_batches(config, None, 1)
+    (renumbered,), _ = inputs.real_batches(config, ["pit", "scale", "dark"], 1)
+    assert (names, set(own.labels[own.valid])) == (("dark", "light"), {0, 1})
+    np.testing.assert_array_equal(renumbered.labels, 2 - own.labels)
 
 
 def with_random_weights(module, *shape):

@@ -13,10 +13,11 @@ def scale_hsv(image: Array, gains: Array) -> Array:
     red, green, blue = jnp.split(image, 3, axis=-1)
     chroma = value - image.min(-1, keepdims=True)
     span = jnp.maximum(chroma, 1e-6)
+    # Not `value == red`: XLA may compute the image twice, and round the two differently.
     sixths = jnp.where(
-        value == red,
+        red >= jnp.maximum(green, blue),
         (green - blue) / span,
-        jnp.where(value == green, 2 + (blue - red) / span, 4 + (red - green) / span),
+        jnp.where(green >= blue, 2 + (blue - red) / span, 4 + (red - green) / span),
     )
     saturation = jnp.minimum(chroma / jnp.maximum(value, 1e-6) * gains[1], 1)
     phase = (sixths % 6 * gains[0] + jnp.array([[[5, 3, 1]]])) % 6

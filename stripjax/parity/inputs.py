@@ -14,7 +14,6 @@ from stripjax import boxes as geometry
 from stripjax.config import image_shape
 from stripjax.data.augment import Batch
 from stripjax.data.prepare import prepare
-from stripjax.errors import InputError
 from stripjax.training.setup import Setup
 from stripjax.twin.conv import Separable, in_steps
 from stripjax.twin.fusion import Weighted
@@ -61,9 +60,13 @@ def real_batches(
         setup = Setup.build(config, data, None)
         batches = [setup.batch(step) for step in range(count)]
     classes = classes or data.dataset.classes
-    if unknown := [name for name in data.dataset.classes if name not in classes]:
-        raise InputError(f"{config.data.path}: the model has no class {', '.join(unknown)}")
-    renumber = np.array([classes.index(name) for name in data.dataset.classes])
+    # Any label exercises the loss, so a class that the model lacks borrows one.
+    renumber = np.array(
+        [
+            classes.index(name) if name in classes else position % len(classes)
+            for position, name in enumerate(data.dataset.classes)
+        ]
+    )
     return [batch._replace(labels=renumber[batch.labels]) for batch in batches], classes
 
 

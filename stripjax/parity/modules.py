@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import numpy as np
+import psutil
 import torch
 from flax.traverse_util import flatten_dict
 
@@ -23,6 +24,7 @@ ROOT = "(output)"
 # A gradient that is zero on paper, like a bias's before batch norm, holds only rounding noise.
 # It is measured against this share of the largest gradient instead of against itself.
 _FLOOR = 1e-6
+_COPIES = 3  # of every layer's arrays, in float64: JAX's, PyTorch's, and its check on rounding
 
 Path = tuple[str, ...]
 
@@ -82,6 +84,15 @@ def _arrays(tree: Any) -> list[Any]:
     return [leaf for leaf in jax.tree.leaves(tree) if hasattr(leaf, "ndim")]
 
 
+def _require_room(calls: list[Call]) -> None:
+    needed = _COPIES * 8 * sum(array.size for array in jax.tree.leaves(calls))
+    if needed > (free := psutil.virtual_memory().available):
+        raise InputError(
+            f"batch: keeping every layer's output takes about {needed / 1e9:.0f} GB, and "
+            f"{free / 1e9:.0f} GB are free; compare on fewer or smaller images"
+        )
+
+
 @dataclasses.dataclass(frozen=True)
 class Pair:
     """Two modules with the same weights. Use it inside `precision.active()`."""
@@ -126,7 +137,9 @@ class Pair:
                 self.run_flax(variables, inputs, train)
             return calls
 
-        calls = self.precision.jit(traced)(*self.precision.arrays((self.variables, inputs)))
+        run, given = self.precision.jit(traced), self.precision.arrays((self.variables, inputs))
+        _require_room(run.eval_shape(*given))
+        calls = run(*given)
         return list(zip(paths, calls, strict=True))
 
     def _torch_calls(self, inputs: Sequence[Any], train: bool) -> dict[Path, list[Call]]:
@@ -153,7 +166,7 @@ class Pair:
     ) -> tuple[list[Any], list[np.ndarray]]:
         """Adds a difference for each call of each layer, and returns both modules' outputs."""
         train = part == "training"
-        theirs, ours = self._torch_calls(inputs, train), self._flax_calls(inputs, train)
+        ours, theirs = self._flax_calls(inputs, train), self._torch_calls(inputs, train)
         widened = dataclasses.replace(self, precision=Precision("float64"))
         exact = functools.cache(lambda: widened._torch_calls(inputs, train))
         counts: Counter[Path] = Counter()
