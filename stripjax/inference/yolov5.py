@@ -77,6 +77,8 @@ def from_yolov5(path: Path, tensors: Tensors) -> Imported:
             neck_widths=tuple(width(f"neck.out{n}.out") for n in range(3, 6)),
             neck_depth=depth("neck.out3"),
         )
+        if any(key[:1].isdigit() for key in state):
+            raise ValueError("a layer that YOLOv5s lacks")
         classes = max(1, width("head3") // ANCHORS_PER_LEVEL - 5)
     except (KeyError, IndexError, ValueError) as error:
         raise InputError(

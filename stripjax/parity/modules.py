@@ -24,7 +24,9 @@ ROOT = "(output)"
 # A gradient that is zero on paper, like a bias's before batch norm, holds only rounding noise.
 # It is measured against this share of the largest gradient instead of against itself.
 _FLOOR = 1e-6
-_COPIES = 3  # of every layer's arrays, in float64: JAX's, PyTorch's, and its check on rounding
+# The peak for each value that a layer gives. It is kept in float64, as an output and as the next
+# layer's input, by both libraries, and again for the backward pass.
+_BYTES = 80
 
 Path = tuple[str, ...]
 
@@ -84,8 +86,16 @@ def _arrays(tree: Any) -> list[Any]:
     return [leaf for leaf in jax.tree.leaves(tree) if hasattr(leaf, "ndim")]
 
 
-def _require_room(calls: list[Call]) -> None:
-    needed = _COPIES * 8 * sum(array.size for array in jax.tree.leaves(calls))
+def require_room(module: nn.Module, variables: Any, inputs: Any, **arguments: Any) -> None:
+    """Refuses inputs that are too large to compare on. Shapes can stand in for the arrays."""
+
+    def outputs(variables: Any, inputs: Any) -> Any:
+        return module.apply(
+            variables, *inputs, **arguments, mutable=True, capture_intermediates=True
+        )
+
+    kept = jax.eval_shape(outputs, variables, inputs)[1]["intermediates"]
+    needed = _BYTES * sum(array.size for array in jax.tree.leaves(kept))
     if needed > (free := psutil.virtual_memory().available):
         raise InputError(
             f"batch: keeping every layer's output takes about {needed / 1e9:.0f} GB, and "
@@ -137,9 +147,7 @@ class Pair:
                 self.run_flax(variables, inputs, train)
             return calls
 
-        run, given = self.precision.jit(traced), self.precision.arrays((self.variables, inputs))
-        _require_room(run.eval_shape(*given))
-        calls = run(*given)
+        calls = self.precision.jit(traced)(*self.precision.arrays((self.variables, inputs)))
         return list(zip(paths, calls, strict=True))
 
     def _torch_calls(self, inputs: Sequence[Any], train: bool) -> dict[Path, list[Call]]:
@@ -260,6 +268,7 @@ def compare(
     """
     takes_train = "train" in inspect.signature(flax_module.__call__).parameters
     arguments = arguments or (lambda train: {"train": train} if takes_train else {})
+    require_room(flax_module, variables, inputs, **arguments(False))
     comparison = Comparison()
     for precision in [Precision(name) for name in precisions]:
         pair = Pair(flax_module, dict(variables), torch_module, precision, names or {}, arguments)

@@ -28,7 +28,7 @@ from stripjax.models.state_dict import from_state_dict
 from stripjax.ops.nms import nms
 from stripjax.parity import inputs
 from stripjax.parity.comparison import Comparison, Difference, as_array
-from stripjax.parity.modules import Pair, channels_first, torch_gradients
+from stripjax.parity.modules import Pair, channels_first, require_room, torch_gradients
 from stripjax.parity.precision import Precision, torch_device
 from stripjax.runtime import cache_compilations
 from stripjax.training.loss import TERMS
@@ -101,6 +101,12 @@ def _prepare(
             notes.append(f"The network is that of {model}, which differs from the config's.")
         config.model.update(dataclasses.asdict(stored.architecture))
         classes = stored.classes
+    design = Architecture(**config.model)
+    probe, shape = (
+        Network(design, _CLASSES),
+        (config.batch_size, *image_shape(config), design.channels),
+    )
+    require_room(probe, probe.variable_shapes(), [jax.ShapeDtypeStruct(shape, np.float32)])
     if config.data.path:
         batches, classes = inputs.real_batches(config, classes, count)
     else:
@@ -108,7 +114,6 @@ def _prepare(
         batches = inputs.random_batches(config, len(classes), count)
     theirs = trained
     if theirs is None:
-        design = Architecture(**config.model)
         with torch.random.fork_rng([]):  # building layers draws from the user's generator
             theirs = twin.Model(
                 Description.from_config(
