@@ -9,29 +9,31 @@ Finished runs are kept and interrupted ones resume. Any --config.KEY=VALUE is pa
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 TRAIN = Path(__file__).parent.parent / "train.py"
 NETWORKS = {"yolov5s": "YOLOv5s", "cgnet": "CG-Net", "fpd": "YOLOv5s-FPD"}
 SETTINGS = {"short": {"image_size": 224, "batch_size": 16, "epochs": 20}, "paper": {}}
 HEADER = (
     "| Network | mAP50 | mAP50-95 | YOLOv5 mAP50 | YOLOv5 mAP50-95 | Images/s | Compile, s "
-    "| Wall, min | Peak host memory, GB |\n|---" + "|--:" * 8 + "|"
+    "| Peak host memory, GB |\n|---" + "|--:" * 7 + "|"
 )
 
 
-def row(network: str, results: dict[str, Any]) -> str:
+def row(network: str, workdir: Path) -> str:
+    results = json.loads((workdir / "results.json").read_bytes())
+    epochs = map(json.loads, (workdir / "metrics.jsonl").read_bytes().splitlines())
+    speed = statistics.median(epoch["images_per_second"] for epoch in epochs)
     scores = ("map50", "map50_95", "yolov5_map50", "yolov5_map50_95")
     cells = [
         NETWORKS[network],
         *(f"{results['test'][key]:.3f}" for key in scores),
-        f"{results['images_per_second']:.1f}",
+        f"{speed:.1f}",
         f"{results['compile_seconds']:.0f}",
-        f"{results['wall_seconds'] / 60:.1f}",
         f"{results['peak_host_bytes'] / 1e9:.1f}",
     ]
     return f"| {' | '.join(cells)} |"
@@ -59,7 +61,7 @@ def main() -> int:
             environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
             if status := subprocess.call(command + flags, env=environment, stdout=sys.stderr):
                 return status
-        rows.append(row(network, json.loads((workdir / "results.json").read_bytes())))
+        rows.append(row(network, workdir))
     print(HEADER, *rows, sep="\n")
     return 0
 

@@ -65,7 +65,7 @@ def test_a_true_pair_passes_in_every_precision_and_is_left_alone(tmp_path):
     layers = ["Conv_0", "BatchNorm_0", "Conv_1", "last", "(output)"]
     assert [found.name for found in result.select("float32", "training")] == layers
     assert len(result.select("float64", "gradients")) == 8
-    errors = [result.worst(name, "training").relative for name in result.precisions]
+    errors = [result.select(name, "training")[-1].relative for name in result.precisions]
     assert errors[0] < 1e-13 < errors[1] < 1e-5 < errors[3] < 0.1
     assert all(name in str(result) for name in layers)
 
@@ -136,7 +136,7 @@ def test_float32_may_exceed_its_limit_only_by_what_rounding_explains(gain, passe
 
     x = np.linspace(0, 1, 500, dtype="f")
     result = compare(Cancelling(), {}, Reference(), x, precisions=["float32"])
-    found = result.worst("float32", "inference")
+    (found,) = result.select("float32", "inference")
     assert found.relative > found.limit
     assert (result.passed, found.excused, "(~)" in str(result)) == (passed,) * 3
 

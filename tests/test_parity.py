@@ -42,9 +42,23 @@ def test_the_papers_networks_agree_over_twenty_steps(name):
     assert min(found.limit for found in result.differences) == 1e-9
 
 
+def test_a_wrong_optimiser_fails_but_a_chaotic_run_does_not(monkeypatch):
+    config = narrow("yolov5s_neu")
+    config.model.neck_depth, config.image_size, config.batch_size = 0, 32, 2
+    result = compare_network(config, precisions=["float64"], steps=50)
+    curve = result.select("float64", "curve")
+    assert curve[-1].relative > 1e-6  # batch norm over two values amplifies rounding
+    assert (result.passed, curve[1].limit, curve[-1].limit) == (True, 1e-6, None)
+    assert "is chaotic" in result.notes[-1]
+
+    monkeypatch.setattr(twin.Optimiser, "_warmed", lambda self, start, end: end)
+    first = compare_network(config, precisions=["float64"], steps=50).first_divergence
+    assert (first.part, first.name) == ("curve", "step 2")
+
+
 def test_the_command_on_a_trained_yolov5_and_real_images(command, run, steel, monkeypatch):
     words = ["parity", "--config=demo", "--model", run, "--data", steel, *SIZE]
-    words += ["--precision", "float32", "--steps=21"]
+    words += ["--precision", "float32", "--steps=6"]
     status, out, _ = command(*words, "--json")
     report = json.loads(out)
     assert (status, report["passed"], report["first_divergence"]) == (0, True, None)

@@ -111,7 +111,7 @@ def run_parity(args: Namespace) -> int:
     config = _config(args, image_size=(128, 160), batch_size=4)
     config.data.path = args.data or config.data.path
     from stripjax.parity import compare_network
-    from stripjax.parity.plot import check_destination, plot
+    from stripjax.parity.chart import check_destination, plot
     from stripjax.parity.precision import NAMES
     from stripjax.parity.table import format_comparison
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -99,6 +99,10 @@ class Difference:
         return f"{_PHRASES[self.part].format(self.name)}, in {self.precision} ({size}{limit})"
 
 
+def worst(differences: Iterable[Difference]) -> Difference:
+    return max(differences, key=lambda found: (not found.passed, found.relative))
+
+
 @dataclasses.dataclass
 class Comparison:
     """Each precision's differences, with layers in the order in which they finish."""
@@ -113,16 +117,16 @@ class Comparison:
     def select(self, precision: str, part: str) -> list[Difference]:
         return [d for d in self.differences if (d.precision, d.part) == (precision, part)]
 
-    def worst(self, precision: str, part: str) -> Difference:
-        return max(self.select(precision, part), key=lambda found: found.relative)
+    def depths(self) -> dict[str, int]:
+        """Each layer's position."""
+        layers = dict.fromkeys(found.name for found in self.differences if found.part in OUTPUTS)
+        return {name: position for position, name in enumerate(layers)}
 
     def _failures(self) -> Iterator[Difference]:
+        depth = self.depths()
         # Float64 first: there a small fault stands out at the very layer that has it.
         for precision in sorted(self.precisions, key=lambda name: name != "float64"):
-            outputs = [
-                d for d in self.differences if d.precision == precision and d.part in OUTPUTS
-            ]
-            depth = {name: i for i, name in enumerate(dict.fromkeys(d.name for d in outputs))}
+            outputs = [found for part in OUTPUTS for found in self.select(precision, part)]
             ordered = sorted(outputs, key=lambda found: depth[found.name])
             for part in PARTS[len(OUTPUTS) :]:  # gradients flow from the last layer to the first
                 ordered += self.select(precision, part)[:: -1 if part == "gradients" else 1]

@@ -70,6 +70,11 @@ def real_batches(
     return [batch._replace(labels=renumber[batch.labels]) for batch in batches], classes
 
 
+def scaled(batch: Batch, channels: int, dtype: str) -> np.ndarray:
+    """Its images from 0 to 1, with a grey one repeated in every channel."""
+    return np.broadcast_to(batch.images, (*batch.images.shape[:3], channels)).astype(dtype) / 255
+
+
 @torch.no_grad()
 def randomise(twin: nn.Module, images: torch.Tensor, seed: int) -> None:
     """Draws weights under which no fault can hide.

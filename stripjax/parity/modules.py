@@ -17,7 +17,7 @@ from flax.traverse_util import flatten_dict
 
 from stripjax.errors import InputError
 from stripjax.models.state_dict import torch_key, torch_layout
-from stripjax.parity.comparison import OUTPUTS, Comparison, Difference, as_array
+from stripjax.parity.comparison import Comparison, Difference, as_array, worst
 from stripjax.parity.precision import Precision, torch_device
 
 ROOT = "(output)"
@@ -180,11 +180,8 @@ class Pair:
         counts: Counter[Path] = Counter()
         unpaired = []
         for path, call in ours:
-            layer, their_path, turn = (
-                "/".join(path) or ROOT,
-                _rename(path, self.names),
-                counts[path],
-            )
+            layer, their_path = "/".join(path) or ROOT, _rename(path, self.names)
+            turn = counts[path]
             name = layer + f"#{turn + 1}" * (turn > 0)
             counts[path] += 1
             if turn >= len(theirs.get(their_path, ())):
@@ -211,16 +208,13 @@ class Pair:
             note = f"{len(ours)} array(s) in JAX and {len(theirs)} in PyTorch"
             return Difference(precision, part, name, np.inf, np.inf, note=note)
         pairs = zip(ours or [0], theirs or [0], strict=True)
-        each = [Difference.between(precision, part, name, a, b) for a, b in pairs]
-        return max(each, key=lambda found: found.relative)
+        return worst(Difference.between(precision, part, name, a, b) for a, b in pairs)
 
     def compare_trees(
         self, part: str, ours: Any, theirs: Mapping[str, Any], into: Comparison, prefix: str = ""
     ) -> None:
         """Adds a difference for each array of a tree like `variables`, in the layers' order."""
-        called = dict.fromkeys(d.name for d in into.differences if d.part in OUTPUTS)
-        depth = {name: i for i, name in enumerate(called)}
-        flat = flatten_dict(jax.device_get(ours))
+        depth, flat = into.depths(), flatten_dict(jax.device_get(ours))
         largest = max((np.abs(array).max(initial=0) for array in flat.values()), default=0)
         floor = _FLOOR * largest if part == "gradients" and np.isfinite(largest) else 0
 

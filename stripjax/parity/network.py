@@ -1,44 +1,34 @@
 """Comparing a config's network, loss, detections and training steps with the twin's."""
 
-import copy
 import dataclasses
+import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import torch
 from ml_collections import ConfigDict
-from scipy.optimize import linear_sum_assignment
 
-from stripjax import boxes as geometry
 from stripjax import twin
 from stripjax.config import check, image_shape
 from stripjax.console import say
 from stripjax.data.augment import Batch
 from stripjax.errors import InputError
-from stripjax.evaluation.scores import MIN_SCORE
 from stripjax.inference.model_file import Description
-from stripjax.models.architecture import Architecture
-from stripjax.models.head import decode
+from stripjax.models.architecture import STRIDES, Architecture
 from stripjax.models.network import Network
 from stripjax.models.state_dict import from_state_dict
-from stripjax.ops.nms import nms
 from stripjax.parity import inputs
-from stripjax.parity.comparison import Comparison, Difference, as_array
-from stripjax.parity.modules import Pair, channels_first, require_room, torch_gradients
+from stripjax.parity.comparison import Comparison
+from stripjax.parity.detections import compare_detections
+from stripjax.parity.modules import Pair, channels_first, require_room
 from stripjax.parity.precision import Precision, torch_device
+from stripjax.parity.steps import compare_training, condensed
 from stripjax.runtime import cache_compilations
-from stripjax.training.loss import TERMS
-from stripjax.training.step import State, Step
-from stripjax.twin import detect
 
-_STEPS_PER_EPOCH = 2
-_JUDGED_STEPS = 20  # training amplifies rounding, so in the end even float64 runs drift apart
+_STATISTICS_VALUES = 80
 _CLASSES = 6  # NEU-DET's, where neither a model nor data gives any
-_SAME_BOX = 0.99  # the IoU at which two detections are the same one
 
 
 def compare_network(
@@ -58,11 +48,11 @@ def compare_network(
     check(config)
     if steps < 0:
         raise InputError(f"steps: must be 0 or more, not {steps}")
-    if config.batch_size * np.prod(image_shape(config)) <= 32**2:
+    if _coarsest_values(config) < 2:
         raise InputError("batch_size: batch norm needs two values, so one 32 px image is too few")
     chosen = [Precision(name) for name in dict.fromkeys(precisions)]
     cache_compilations()
-    config, comparison = _condensed(config, steps), Comparison()
+    config, comparison = condensed(config, steps), Comparison()
     theirs, batches = _prepare(config, model, max(steps, 1), comparison.notes)
     stored = theirs.description
     ours = Network(Architecture(**config.model), len(stored.classes))
@@ -70,24 +60,18 @@ def compare_network(
     for precision in chosen:
         say(f"Comparing in {precision.name}")
         pair = Pair(ours, variables, theirs, precision, {}, lambda train: {"train": train})
-        images = [_scaled(batches[0], stored, precision)]
+        images = [inputs.scaled(batches[0], config.model.channels, precision.stored)]
         with precision.active():
             levels = pair.compare_outputs(images, "inference", comparison)
             pair.compare_outputs(images, "training", comparison)
-            _compare_detections(precision, stored, *levels, comparison)
-            _compare_training(pair, config, stored, batches, steps, comparison)
+            compare_detections(precision, stored, *levels, comparison)
+            compare_training(pair, config, stored.anchors, batches, steps, comparison)
     return comparison
 
 
-def _condensed(config: ConfigDict, steps: int) -> ConfigDict:
-    """The recipe with warm-up, accumulation, decay and averaging all fitted into `steps`."""
-    config = copy.deepcopy(config)
-    config.epochs = max(1, -(-steps // _STEPS_PER_EPOCH))
-    section = config.optimiser
-    section.warmup_epochs, section.warmup_min_steps = 0, max(1, steps // 3)
-    section.nominal_batch = min(section.nominal_batch, 2 * config.batch_size)
-    section.ema_ramp = min(section.ema_ramp, max(1, steps // 2))
-    return config
+def _coarsest_values(config: ConfigDict) -> int:
+    """How many values of a batch the deepest batch norms see in each channel."""
+    return config.batch_size * math.prod(side // STRIDES[-1] for side in image_shape(config))
 
 
 def _prepare(
@@ -102,16 +86,16 @@ def _prepare(
         config.model.update(dataclasses.asdict(stored.architecture))
         classes = stored.classes
     design = Architecture(**config.model)
-    probe, shape = (
-        Network(design, _CLASSES),
-        (config.batch_size, *image_shape(config), design.channels),
-    )
+    probe = Network(design, _CLASSES)
+    shape = (config.batch_size, *image_shape(config), design.channels)
     require_room(probe, probe.variable_shapes(), [jax.ShapeDtypeStruct(shape, np.float32)])
+    # Statistics of only a few values would have variances near zero, and amplify all rounding.
+    enough = -(-_STATISTICS_VALUES // _coarsest_values(config))
     if config.data.path:
-        batches, classes = inputs.real_batches(config, classes, count)
+        batches, classes = inputs.real_batches(config, classes, max(count, enough))
     else:
         classes = classes or [str(number) for number in range(_CLASSES)]
-        batches = inputs.random_batches(config, len(classes), count)
+        batches = inputs.random_batches(config, len(classes), max(count, enough))
     theirs = trained
     if theirs is None:
         with torch.random.fork_rng([]):  # building layers draws from the user's generator
@@ -120,7 +104,9 @@ def _prepare(
                     config, image_shape(config), design, classes, config.anchors.sizes, []
                 )
             )
-        images = _scaled(batches[0], theirs.description, Precision("float32"))
+        images = np.concatenate(
+            [inputs.scaled(b, design.channels, "float32") for b in batches[:enough]]
+        )
         inputs.randomise(theirs, channels_first(torch.tensor(images)), config.seed)
     height, width = image_shape(config)
     notes.append(
@@ -131,104 +117,4 @@ def _prepare(
     )
     if moved := inputs.settle_integer_kernels(theirs):
         notes.append(f"{moved} weights of 8-bit kernels were moved off a rounding tie, in both.")
-    return theirs, batches
-
-
-def _scaled(batch: Batch, stored: Description, precision: Precision) -> np.ndarray:
-    shape = (*batch.images.shape[:3], stored.preprocessing.channels)
-    return np.broadcast_to(batch.images, shape).astype(precision.stored) / 255
-
-
-def _compare_detections(
-    precision: Precision, stored: Description, ours: Any, theirs: Any, into: Comparison
-) -> None:
-    """Decodes and suppresses each side's own outputs, at the threshold that scoring uses."""
-    anchors = precision.arrays(np.array(stored.anchors, np.float32))
-    settings: Any = MIN_SCORE, stored.nms_iou, stored.max_detections
-    our_candidates = jax.jit(decode)(ours, anchors)
-    kept = jax.device_get(jax.jit(nms, static_argnums=(3, 4))(*our_candidates, *settings))
-    their_candidates = detect.decode(
-        [precision.tensor(x) for x in theirs], precision.tensor(anchors)
-    )
-
-    def add(name: str, a: Any, b: Any) -> None:
-        into.differences.append(Difference.between(precision.name, "detections", name, a, b))
-
-    add("candidate boxes", our_candidates[0], their_candidates[0])
-    add("candidate scores", our_candidates[1], their_candidates[1])
-    paired: list[tuple[np.ndarray, ...]] = []
-    total = 0
-    for boxes, scores, labels, found in zip(
-        *kept, detect.suppress(*their_candidates, *settings), strict=True
-    ):
-        other = {key: as_array(tensor) for key, tensor in found.items()}
-        total += int((scores > 0).sum()) + len(other["scores"])
-        overlap = geometry.iou(as_array(boxes)[:, None], other["boxes"][None])
-        overlap *= (labels[:, None] == other["labels"]) & (scores[:, None] > 0)
-        best = np.array(linear_sum_assignment(overlap, maximize=True))
-        i, j = best[:, overlap[*best] > _SAME_BOX]
-        paired.append((boxes[i], other["boxes"][j], scores[i], other["scores"][j]))
-    our_boxes, their_boxes, our_scores, their_scores = map(
-        np.concatenate, zip(*paired, strict=True)
-    )
-    lone = total - 2 * len(our_scores)
-    note = f"{lone} of {total} are found by one side only"
-    into.differences.append(
-        Difference(precision.name, "detections", "pairing", lone, lone / max(total, 1), note=note)
-    )
-    add("kept boxes", our_boxes, their_boxes)
-    add("kept scores", our_scores, their_scores)
-
-
-def _compare_training(
-    pair: Pair,
-    config: ConfigDict,
-    stored: Description,
-    batches: Sequence[Batch],
-    steps: int,
-    into: Comparison,
-) -> None:
-    """Runs the two halves of the real training step, to see the gradients between them."""
-    precision, channels = pair.precision, batches[0].images.shape[-1]
-    step = Step.from_config(config, pair.ours, lambda _, batch: batch, _STEPS_PER_EPOCH, channels)
-    step = dataclasses.replace(step, precision=precision.computed)
-    gradients, advance = precision.jit(step.gradients), jax.jit(step.advance)
-    variables, anchors = precision.arrays((pair.variables, np.array(stored.anchors, np.float32)))
-    optimiser = jax.jit(step.optimiser.init)(variables)
-    state = precision.arrays(State(jnp.int32(0), variables, optimiser, anchors))
-    module = pair.torch_copy(train=True)
-    their_optimiser = twin.Optimiser(module, config, _STEPS_PER_EPOCH)
-
-    def add(part: str, name: str, ours: Any, theirs: Any) -> None:
-        into.differences.append(Difference.between(precision.name, part, name, ours, theirs))
-
-    judged = None
-    for number, batch in enumerate(batches, 1):
-        slopes, terms, statistics = gradients(state, precision.arrays(batch))
-        rows = np.nonzero(batch.valid)
-        targets = twin.Targets(
-            *map(precision.tensor, (rows[0], batch.boxes[rows], batch.labels[rows].astype(int)))
-        )
-        levels = pair.run_torch(module, [_scaled(batch, stored, precision)])
-        their_terms = twin.loss_terms(
-            levels, targets, precision.tensor(anchors), config.loss, config.anchors.max_ratio
-        )
-        (their_terms.sum() * config.batch_size).backward()
-        if number == 1:
-            for name, ours, theirs in zip(TERMS, as_array(terms), their_terms, strict=True):
-                add("loss", name, ours, theirs)
-            pair.compare_trees("gradients", {"params": slopes}, torch_gradients(module), into)
-        if not steps:
-            return
-        if number == _JUDGED_STEPS + 1:
-            judged = len(into.differences)
-        add("curve", f"step {number}", as_array(terms).sum(), their_terms.sum())
-        state, _ = advance(state, slopes, terms, statistics)
-        their_optimiser.step()
-    pair.compare_trees("weights", state.variables, module.state_dict(), into)
-    average = their_optimiser.average.module.state_dict()
-    pair.compare_trees("weights", state.optimiser.ema, average, into, prefix="averaged ")
-    if judged:
-        into.differences[judged:] = [
-            dataclasses.replace(found, limited=False) for found in into.differences[judged:]
-        ]
+    return theirs, batches[:count]

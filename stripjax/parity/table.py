@@ -1,9 +1,9 @@
 """A comparison as text."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from stripjax.parity.comparison import OUTPUTS, Comparison, Difference
+from stripjax.parity.comparison import OUTPUTS, Comparison, Difference, worst
 
 _COLUMNS = (*OUTPUTS, "gradients")
 _CELL = 19
@@ -15,10 +15,6 @@ def format_comparison(comparison: Comparison, depth: int | None = None) -> str:
     for precision in comparison.precisions:
         lines += [*_layers(comparison, precision, depth), "", *_rest(comparison, precision), ""]
     return "\n".join([*lines, *comparison.notes, comparison.verdict()])
-
-
-def _worst(differences: Iterable[Difference]) -> Difference:
-    return max(differences, key=lambda found: (not found.passed, found.relative))
 
 
 def _cell(found: Difference | None) -> str:
@@ -38,7 +34,7 @@ def _layers(comparison: Comparison, precision: str, depth: int | None) -> Iterat
     yield f"{precision:<{width}}" + "".join(f"{part:>{_CELL - 1}} " for part in _COLUMNS)
     yield f"{'layer':<{width}}" + f"{'absolute':>9}{'relative':>9} " * len(_COLUMNS)
     for layer, parts in rows.items():
-        cells = (_cell(_worst(parts[part]) if parts[part] else None) for part in _COLUMNS)
+        cells = (_cell(worst(parts[part]) if parts[part] else None) for part in _COLUMNS)
         yield f"{layer:<{width}}{''.join(cells)}".rstrip()
 
 
@@ -47,16 +43,16 @@ def _rest(comparison: Comparison, precision: str) -> Iterator[str]:
         limit = f"{found.limit:.0e}" if found.limit else "none"
         return f"{title:<30}{_cell(found)}{limit:>6}  {found.note or where}".rstrip()
 
-    def worst(title: str, part: str) -> Iterator[str]:
+    def summary(title: str, part: str) -> Iterator[str]:
         if found := comparison.select(precision, part):
-            yield line(title, _worst(found), _worst(found).name)
+            yield line(title, worst(found), worst(found).name)
 
     yield f"{precision:<30}{'absolute':>9}{'relative':>9} {'limit':>6}"
-    yield from worst("worst output, inference", "inference")
-    yield from worst("worst output, training", "training")
-    yield from worst("worst gradient", "gradients")
+    yield from summary("worst output, inference", "inference")
+    yield from summary("worst output, training", "training")
+    yield from summary("worst gradient", "gradients")
     for part in ("loss", "detections"):
         yield from (line(f"{part}: {d.name}", d) for d in comparison.select(precision, part))
     steps = len(comparison.select(precision, "curve"))
-    yield from worst(f"worst loss of {steps} steps", "curve")
-    yield from worst(f"worst weights after {steps} steps", "weights")
+    yield from summary(f"worst loss of {steps} steps", "curve")
+    yield from summary(f"worst weights after {steps} steps", "weights")

@@ -60,17 +60,16 @@ class Optimiser:
         final = self.settings.final_fraction
         return self.settings.learning_rate * ((1 - final) * (1 - epoch / self.epochs) + final)
 
+    def _warmed(self, start: float, end: float) -> float:
+        return float(np.interp(self.batches, (0, self.warmup), (start, end)))
+
     def _schedule(self) -> None:
         epoch, position = divmod(self.batches, self.steps_per_epoch)
-
-        def warmed(start: float, end: float) -> float:
-            return float(np.interp(self.batches, (0, self.warmup), (start, end)))
-
         if self.warmup and self.batches <= self.warmup:
-            self.batches_to_sum = max(1, round(warmed(1, self.full_sum)))
-            momentum = warmed(self.settings.warmup_momentum, self.settings.momentum)
+            self.batches_to_sum = max(1, round(self._warmed(1, self.full_sum)))
+            momentum = self._warmed(self.settings.warmup_momentum, self.settings.momentum)
             for group in self.sgd.param_groups:
-                group["lr"] = group["share"] * warmed(group["start"], self._rate(epoch))
+                group["lr"] = group["share"] * self._warmed(group["start"], self._rate(epoch))
                 group["momentum"] = max(momentum, _LEAST_MOMENTUM)
         elif position == 0:
             for group in self.sgd.param_groups:

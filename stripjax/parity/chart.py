@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stripjax.errors import InputError
 from stripjax.files import write_whole
-from stripjax.parity.comparison import LIMITS, OUTPUTS, Comparison
+from stripjax.parity.comparison import LIMITS, Comparison
 
 _COLOURS = {"float64": "#0072b2", "float32": "#009e73", "tf32": "#e69f00", "bfloat16": "#cc79a7"}
 _TITLES = {
@@ -27,8 +27,7 @@ def plot(comparison: Comparison, path: str | Path) -> None:
     from matplotlib.figure import Figure
 
     check_destination(path := Path(path))
-    layers = list(dict.fromkeys(d.name for d in comparison.differences if d.part in OUTPUTS))
-    depth = {name: i for i, name in enumerate(layers)}
+    depth = comparison.depths()
     figure = Figure((11, 10), layout="constrained")
     panels = figure.subplots(len(_TITLES), sharex=True, sharey=True)
     for panel, (part, title) in zip(panels, _TITLES.items(), strict=True):
@@ -48,8 +47,8 @@ def plot(comparison: Comparison, path: str | Path) -> None:
         panel.set(title=title, yscale="log", ylabel="relative error", ylim=(1e-17, 10))
         panel.grid(alpha=0.25)
     blocks: list[str] = []
-    for name in (name for name in layers if name.count("/") < 2):
-        if not blocks or depth[name] - depth[blocks[-1]] >= len(layers) / _LABELS:
+    for name in (name for name in depth if name.count("/") < 2):
+        if not blocks or depth[name] - depth[blocks[-1]] >= len(depth) / _LABELS:
             blocks.append(name)
     panels[-1].set_xticks([depth[name] for name in blocks], blocks, rotation=90, parse_math=False)
     panels[-1].set_xlabel("layers, in the order in which they finish")
