@@ -3,19 +3,25 @@
 from ml_collections import ConfigDict, FieldReference
 
 
+def _or_auto(default: int) -> FieldReference:
+    """A key that also takes "auto", for a value that follows from the training images."""
+    return FieldReference(default, field_type=object)
+
+
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.seed = 0  # weights, order and augmentation; never the split
-    config.epochs = 100  # passes over the training images
-    config.patience = 100  # stop after this many epochs without a better validation score
+    config.epochs = _or_auto(100)  # passes over the training images
+    config.patience = 100  # stop after this many epochs without a better score; 0 never does
+    config.validate_every = _or_auto(1)  # in epochs; the last is always validated
     config.batch_size = 16  # over all devices
     # One side or (height, width), divisible by 32. Images are fitted inside it, undistorted.
-    config.image_size = FieldReference(640, field_type=object)
+    config.image_size = _or_auto(640)
     config.precision = "auto"  # float32 on a CPU, else bfloat16; or name either
     config.parallel = "jit"  # or pmap
     config.sync_batch_norm = True  # False is faster on many devices, but depends on their number
     config.init_from = ""  # a workdir, a model file or a YOLOv5 state dict to start from
-    config.checkpoint_minutes = 10.0  # save this often within an epoch, as well as after each
+    config.checkpoint_minutes = 10.0  # save this often between validations, as well as after each
     config.profile_steps = 0  # record this many early steps for Perfetto or TensorBoard
     config.max_skipped = 10  # non-finite steps in a row to skip; one more stops the run
 
@@ -29,23 +35,26 @@ def get_config() -> ConfigDict:
     data.augment_on = "auto"  # tfdata only: host (inside tf.data) or device (inside the step)
 
     config.model = model = ConfigDict()
-    model.channels = 3  # or 1
+    model.channels = _or_auto(3)  # or 1
     model.widths = (32, 64, 128, 256, 512)  # the stem, then strides 4, 8, 16 and 32
     model.depths = (1, 2, 3, 1)  # bottlenecks in each backbone stage
     model.neck_widths = (128, 256, 512)  # the outputs at strides 8, 16 and 32
     model.neck_depth = 1
-    model.stem = "conv"  # or focus
+    model.stem = "conv"  # or focus; or patch, which goes straight to stride 4
     model.ghost = False  # GhostConv for every free-standing convolution but the stem
     model.deformable = False  # DCNv2 for the backbone's four strided convolutions
-    model.backbone_block = "c3"  # or cg2, csbl
-    model.neck_block = "c3"  # or cg2, csbl
+    model.backbone_block = "c3"  # or cg2, csbl, residual
+    model.neck_block = "c3"  # or cg2, csbl, residual
     model.cbam = False  # CBAM before the pyramid
     model.pyramid = "sppf"  # or sppf_a, atpf
     model.attention = "ca"  # inside ATPF; or se, cbam, eca
     model.upsample = "nearest"  # or carafe
     model.fusion = "concat"  # or weighted_last (the last concatenation), bifpn (weighted sums)
     model.asff = False  # ASFF before the head
+    model.head = "anchors"  # YOLOv5's; or anchor_free
+    model.head_depth = 0  # anchor_free only: 3x3 convolutions before each level's output
 
+    # The next two sections are for the head with anchors.
     config.anchors = anchors = ConfigDict()
     # (width, height) in pixels, three each for strides 8, 16 and 32.
     anchors.sizes = (
@@ -61,9 +70,21 @@ def get_config() -> ConfigDict:
     loss.objectness = 1.0  # times (image area / 640²)
     loss.classes = 0.5  # times (classes / 80)
 
+    config.anchor_free = anchor_free = ConfigDict()
+    anchor_free.box = 2.5  # the gain of 1 - GIoU
+    anchor_free.edges = 0.5  # of the distribution focal loss
+    anchor_free.classes = 1.0
+    anchor_free.focus = 0.0  # the quality focal loss's exponent; 0 is plain cross-entropy
+    anchor_free.cells = 13  # each box takes this many cells: the best by score^a * IoU^b
+    anchor_free.score_power = 1.0  # a
+    anchor_free.iou_power = 6.0  # b
+
     config.optimiser = optimiser = ConfigDict()
+    optimiser.method = "sgd"  # or muon: Muon for kernels, Adam for biases and batch-norm scales
     optimiser.learning_rate = 0.01
-    optimiser.final_fraction = 0.01  # the rate falls linearly to this share of itself
+    optimiser.schedule = "yolov5"  # linear, once an epoch; or at every step: linear, cosine
+    optimiser.final_fraction = 0.01  # the rate falls to this share of itself
+    optimiser.adam_factor = 1.0  # muon only: Adam's rate over Muon's
     optimiser.offset_fraction = 0.1  # of the rate, for the layers that predict deformable offsets
     optimiser.momentum = 0.937  # Nesterov
     optimiser.weight_decay = 0.0005  # not on biases or batch-norm scales
@@ -78,6 +99,8 @@ def get_config() -> ConfigDict:
 
     config.augment = augment = ConfigDict()
     augment.mosaic = 1.0  # probability
+    augment.mixup = 0.0  # the probability of blending in a second view
+    augment.calm_share = 0.0  # this last share of the run has no mosaic, mixup or transposing
     augment.scale = 0.5  # 1 ± this
     augment.translate = 0.1  # ± this share of the image
     augment.rotate = 0.0  # ± degrees
@@ -86,6 +109,7 @@ def get_config() -> ConfigDict:
     augment.value = 0.4
     augment.flip_horizontal = 0.5  # probability
     augment.flip_vertical = 0.0  # probability
+    augment.transpose = 0.0  # probability; with the flips, it makes quarter turns
 
     # Steel strip image enhancement: fixed variants of each training image.
     augment.ssie = ssie = ConfigDict()
@@ -103,6 +127,7 @@ def get_config() -> ConfigDict:
     config.inference = inference = ConfigDict()
     inference.border = 16  # grey pixels on each side of image_size; a multiple of 16
     inference.nms_iou = 0.6
+    inference.votes = 0  # box voting: a box keeps its score if this many agree with it; 0 is off
     inference.max_detections = 300
     inference.threshold = 0.25  # predict's default; scoring takes everything above 0.001
     return config

@@ -31,7 +31,7 @@ from stripjax.ops.nms import nms
 from stripjax.parity import Difference
 from stripjax.parity.inputs import real_batches
 from stripjax.parity.precision import Precision
-from stripjax.training.loss import TERMS
+from stripjax.training.loss import AnchorLoss
 from stripjax.training.step import State, Step
 from stripjax.twin.loss import claims
 
@@ -114,7 +114,7 @@ def compare(args: argparse.Namespace) -> list[tuple[str, bool, list[tuple[Any, A
     state = State(np.int32(0), variables, None, anchors)  # type: ignore[arg-type]
     gradients, terms, _ = differentiate(state, apart)
     count = f"{apart.valid.sum()} boxes without shared claims"
-    for name, a, b in zip(TERMS, terms, theirs["apart terms"], strict=True):
+    for name, a, b in zip(AnchorLoss.TERMS, terms, theirs["apart terms"], strict=True):
         rows.append((f"Loss, {name}: {count}", True, [(a, b)]))
     slopes = to_state_dict({"params": gradients})
     keys = [key.removeprefix("gradient ") for key in theirs if key.startswith("gradient ")]

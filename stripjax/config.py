@@ -5,6 +5,7 @@ import difflib
 import math
 import runpy
 from collections.abc import Callable, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ from stripjax.models.architecture import STRIDES, Architecture
 _PACKAGE = Path(__file__).parent
 # The wheel carries the checkout's configs/ inside the package.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+AUTO = "auto"
+_ADAPTIVE = ("image_size", "model.channels", "epochs", "validate_every")
 
 Rule = tuple[str, Callable[[Any], bool]]
 
@@ -33,6 +37,10 @@ def _anchor_table(value: Any) -> bool:
 
 
 _POSITIVE: Rule = ("above 0", lambda value: value > 0)
+_COUNT: Rule = (
+    "a whole number above 0",
+    lambda value: isinstance(value, Integral) and int(value) > 0,
+)
 _SHARE: Rule = ("from 0 to 1", lambda value: 0 <= value <= 1)
 _BELOW_ONE: Rule = ("at least 0 and below 1", lambda value: 0 <= value < 1)
 _PROPER_SHARE: Rule = ("between 0 and 1", lambda value: 0 < value < 1)
@@ -45,13 +53,18 @@ _RULES: dict[str, Rule] = {
     "anchors.sizes": ("three levels of three positive (width, height) pairs", _anchor_table),
     "anchors.max_ratio": ("above 1", lambda value: value > 1),
     "inference.border": ("a multiple of 16", lambda value: value % 16 == 0),
-    **dict.fromkeys(["epochs", "patience", "batch_size", "inference.max_detections"], _POSITIVE),
+    **dict.fromkeys(["epochs", "validate_every", "batch_size", "inference.max_detections"], _COUNT),
+    "anchor_free.cells": _COUNT,
+    "anchor_free.iou_power": _POSITIVE,
+    "optimiser.method": _one_of("sgd", "muon"),
+    "optimiser.schedule": _one_of("yolov5", "linear", "cosine"),
     **{f"optimiser.{key}": _POSITIVE for key in ("nominal_batch", "clip_norm", "ema_ramp")},
     **{f"optimiser.{key}": _BELOW_ONE for key in ("momentum", "warmup_momentum", "ema_decay")},
     **dict.fromkeys(["data.val_fraction", "data.test_fraction"], _PROPER_SHARE),
     **dict.fromkeys(["inference.nms_iou", "inference.threshold"], _SHARE),
     **{f"augment.{key}": _SHARE for key in ("mosaic", "flip_horizontal", "flip_vertical")},
     **{f"augment.{key}": _SHARE for key in ("translate", "hue", "saturation", "value")},
+    **{f"augment.{key}": _SHARE for key in ("mixup", "calm_share", "transpose")},
     "augment.scale": _BELOW_ONE,
 }
 
@@ -93,7 +106,7 @@ def override(config: ConfigDict, key: str, text: str) -> None:
     _require_known(key, flat)
     value: Any
     try:
-        if isinstance(flat[key], str):
+        if text == AUTO if key in _ADAPTIVE else isinstance(flat[key], str):
             value = text
         elif isinstance(flat[key], bool):
             value = {"true": True, "false": False, "1": True, "0": False}[text.lower()]
@@ -101,7 +114,14 @@ def override(config: ConfigDict, key: str, text: str) -> None:
             value = ast.literal_eval(text)
         config.update_from_flattened_dict({key: tuple(value) if type(value) is list else value})
     except (KeyError, SyntaxError, TypeError, ValueError) as error:
-        raise InputError(f"{key}: cannot use {text!r}; give a value like {flat[key]!r}") from error
+        like = load_config("base")[key] if key in _ADAPTIVE else flat[key]
+        raise InputError(f"{key}: cannot use {text!r}; give a value like {like!r}") from error
+
+
+def automatic(config: ConfigDict) -> list[str]:
+    """The keys that are still to be chosen from the training images."""
+    flat = flatten(config.to_dict())
+    return [key for key in _ADAPTIVE if flat.get(key) == AUTO]
 
 
 def image_shape(config: ConfigDict) -> tuple[int, int]:
@@ -121,6 +141,7 @@ def image_shape(config: ConfigDict) -> tuple[int, int]:
 def check(config: ConfigDict) -> None:
     """Raises `InputError` for an unknown or missing key, or a value out of range."""
     flat, known = flatten(config.to_dict()), flatten(load_config("base").to_dict())
+    flat |= {key: known[key] for key in automatic(config)}
     for key, value in flat.items():
         _require_known(key, known)
         if value is None:
@@ -134,5 +155,6 @@ def check(config: ConfigDict) -> None:
                 raise InputError(f"{key}: must be {wanted}, not {value!r}")
     if missing := sorted(known.keys() - flat.keys()):
         raise InputError(f"{missing[0]}: missing from the config; start from load_config('base')")
-    image_shape(config)
-    Architecture(**config.model)
+    if config.image_size != AUTO:
+        image_shape(config)
+    Architecture(**{**config.model, "channels": flat["model.channels"]})

@@ -1,4 +1,4 @@
-"""Two simulated devices, strict broadcasting, a private compilation cache and two tiny runs."""
+"""Two simulated devices, strict broadcasting, a private compilation cache and a few tiny runs."""
 
 import atexit
 import os
@@ -24,7 +24,7 @@ os.environ.update(
 import jax  # noqa: E402
 import pytest  # noqa: E402
 from filelock import FileLock  # noqa: E402
-from helpers import brief_config, squares_config, tiny_config, train_small  # noqa: E402
+from helpers import brief_config, fast_config, squares_config, tiny_config, train_small  # noqa: E402
 
 import stripjax  # noqa: E402
 from stripjax.cli.main import main  # noqa: E402
@@ -86,6 +86,13 @@ def squares():
 def undisturbed(squares):
     """The workdir of `train_small` on `brief`, in one go."""
     return made_once("brief", lambda workdir: train_small(brief_config(squares), workdir))
+
+
+@pytest.fixture(scope="session")
+def fast_run(squares):
+    """The workdir of a finished run of `fast_config`."""
+    with full_optimisation():
+        return made_once("fast", lambda workdir: stripjax.train(fast_config(squares), workdir))
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from helpers import Small
 from stripjax import cluster, load_config
 from stripjax.data.prepare import prepare
 from stripjax.nn.conv import Conv
+from stripjax.training.anchors import given_anchors
 from stripjax.training.parallel import Parallel
 from stripjax.training.setup import Setup
 
@@ -44,7 +45,7 @@ def narrow(name, data):
 
 def build(config, model=None):
     setup = Setup.build(config, prepare(config.data, Path()), model)
-    anchors = np.array(config.anchors.sizes, np.float32)
+    anchors = given_anchors(setup.config)
     return setup, setup.step.init(jax.device_get(jax.jit(setup.random_variables)(0)), anchors)
 
 

@@ -21,12 +21,15 @@ NARROW = {"widths": (4, 8, 8, 16, 16), "depths": (1, 1, 1, 1), "neck_widths": (8
 
 def tiny_config(folder):
     """Learns something from the `steel` fixture in seconds, at a size that is not square."""
-    config = load_config("demo")
+    config = load_config("base")
     config.data.path = str(folder)
     config.epochs = 40
     config.augment.mosaic, config.augment.value = 0, 0.1
     config.batch_size = config.optimiser.nominal_batch = 8
     config.image_size = (96, 128)
+    config.optimiser.ema_ramp, config.augment.scale = 250, 0.25
+    config.loss.objectness, config.loss.classes = 10, 2
+    config.model.channels, config.model.depths = 1, (1, 1, 1, 1)
     config.model.widths = (8, 16, 32, 32, 32)
     config.model.neck_widths = (32, 32, 32)
     return config
@@ -89,6 +92,16 @@ def brief_config(folder):
     config = squares_config(folder)
     config.epochs, config.augment.mosaic, config.optimiser.warmup_min_steps = 4, 0.5, 4
     config.optimiser.warmup_epochs = 0
+    return config
+
+
+def fast_config(folder):
+    """A narrow `fast` on the same images."""
+    config = load_config("fast")
+    config.data.path = squares_config(folder).data.path
+    config.epochs, config.batch_size, config.optimiser.learning_rate = 41, 8, 0.02
+    config.model.widths, config.model.neck_widths = (8, 8, 16, 16, 16), (16, 16, 16)
+    config.model.depths, config.model.neck_depth, config.model.head_depth = (0, 1, 0, 0), 0, 1
     return config
 
 

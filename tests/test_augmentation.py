@@ -28,9 +28,10 @@ def settings(shape=SHAPE, ssie=(), **values):
     return Augmentation.from_config(section, shape)
 
 
-def batch(folder, augmentation, size=16, channels=3):
+def batch(folder, augmentation, size=16, channels=3, calm=False):
     sources = Sources(read_voc(folder).samples, augmentation.shape, channels)
     plan = Order(0, len(sources), size, augmentation.ssie.copies).plan(0)
+    plan.calm[:] = calm
     loaded = jax.tree.map(lambda *a: np.stack(a), *map(sources.load, range(len(sources))))
     chosen = jax.tree.map(lambda column: column[plan.indices], loaded)
     return jax.device_get(jax.jit(augment, static_argnums=0)(augmentation, chosen, plan)), plan
@@ -70,6 +71,7 @@ MOVES = {
     ("augmentation", "filled"),
     [
         (settings(**MOVES), 0.97),
+        (settings(**MOVES, transpose=0.5), 0.97),
         (settings(**MOVES | {"mosaic": 0.5}, ssie=("crop", "translate", "mirror")), 0.97),
         (settings(scale=0.2, rotate=10.0, ssie=("rotate",)), 0.3),
     ],
@@ -96,6 +98,37 @@ def test_an_image_passes_through_exactly(single, flip):
     result, _ = batch(folder, settings(flip_horizontal=flip, flip_vertical=flip), 1)
     np.testing.assert_array_equal(result.images[0], pixels[::-1, ::-1] if flip else pixels)
     assert result.boxes[result.valid].tolist() == [[46, 24, 86, 56] if flip else [10, 8, 50, 40]]
+
+
+def test_transposing_swaps_rows_and_columns(tmp_path):
+    pixels = noise(0, 64, 64, 3)
+    write_labelled(tmp_path, "only", pixels, [("a", (10, 8, 50, 40))])
+    result, _ = batch(tmp_path, settings((64, 64), transpose=1.0), 1)
+    np.testing.assert_array_equal(result.images[0], pixels.swapaxes(0, 1))
+    assert result.boxes[result.valid].tolist() == [[8, 10, 40, 50]]
+
+
+def test_mixup_blends_two_images_and_keeps_the_boxes_of_both(tmp_path):
+    for i in range(2):
+        write_labelled(
+            tmp_path, str(i), np.full(SHAPE, 200 * i, np.uint8), [("ab"[i], (9, 9, 30, 30))]
+        )
+    result, plan = batch(tmp_path, settings(mixup=0.5), 32, channels=1)
+    assert set(result.valid.sum(1)) == {1, 2}
+    for image, labels, valid, indices in zip(result.images, *result[2:], plan.indices, strict=True):
+        assert labels[valid].tolist() == indices[[0, -1]][: valid.sum()].tolist()
+        np.testing.assert_allclose(
+            image, 200 * labels[valid].mean(), atol=20 * np.ptp(labels[valid])
+        )
+
+
+def test_the_calm_end_has_no_mosaic_mixup_or_transposing(single):
+    folder, pixels = single
+    result, _ = batch(folder, settings(mosaic=1.0, mixup=1.0, transpose=1.0), 2, calm=True)
+    np.testing.assert_array_equal(result.images, [pixels] * 2)
+    assert result.boxes[result.valid].tolist() == [[10, 8, 50, 40]] * 2
+    order = Order(0, 40, 4, 0, calm_from=1.5)
+    assert [order.plan(step).calm.all() for step in (0, 14, 15, 99)] == [False, False, True, True]
 
 
 def test_a_small_image_is_enlarged_as_pillow_does_it_and_centred(single):

@@ -140,9 +140,9 @@ def carafe(x, p):
 
 BLOCKS = {
     "stem": (Stem(4, 3), stem, image(6, 10, 3)),
-    "focus": (Stem(4, 3, focus=True), focus, image(6, 10, 3)),
+    "focus": (Stem(4, 3, "focus"), focus, image(6, 10, 3)),
     "grey stem": (Stem(4, 3), lambda x, p: stem(x.repeat(3, -1), p), image(6, 10, 1)),
-    "grey focus": (Stem(4, 3, True), lambda x, p: focus(x.repeat(3, -1), p), image(6, 10, 1)),
+    "grey focus": (Stem(4, 3, "focus"), lambda x, p: focus(x.repeat(3, -1), p), image(6, 10, 1)),
     "ghost": (GhostConv(6, 3, 2), lambda x, p: ghost(x, p, 2), image()),
     "deformable": (DeformableConv(6, 3, 2), deformable, image()),
     "2sconv": (SeparableConv(6), separable, image()),

@@ -66,6 +66,13 @@ def test_every_array_of_a_version_1_optimiser_finds_its_place(version_1, tmp_pat
         np.testing.assert_equal(flatten_dict(tree, sep=":"), old)
 
 
+def test_a_key_that_is_newer_than_a_run_cannot_change_it(version_1, tmp_path):
+    config = squares_config(tmp_path / "data")
+    config.optimiser.method = "muon"
+    with pytest.raises(stripjax.InputError, match="method was 'sgd', now 'muon'"):
+        stripjax.train(config, version_1)
+
+
 def test_a_newer_checkpoint_is_refused(version_1, tmp_path):
     path = version_1 / "checkpoints" / "60" / "run.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))

@@ -10,7 +10,7 @@ from helpers import random_boxes
 from scipy.special import expit
 
 from stripjax.data.augment import Batch
-from stripjax.training.loss import LossSettings, loss_terms
+from stripjax.training.loss import AnchorLoss
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -18,7 +18,7 @@ HEIGHT, WIDTH = 64, 96
 ANCHORS = np.array(
     [[[4, 6], [8, 5], [12, 20]], [[10, 30], [25, 12], [30, 30]], [[60, 50]] * 3], float
 )
-SETTINGS = LossSettings(box=0.05, objectness=1.0, classes=0.5, max_ratio=4.0)
+SETTINGS = AnchorLoss(box=0.05, objectness=1.0, classes=0.5, max_ratio=4.0)
 
 
 def claimed_cells(x, y, width, height):
@@ -95,7 +95,7 @@ def case(seed, classes):
 @jax.jit
 def terms_and_gradient(levels, batch):
     def total(levels):
-        terms = loss_terms(SETTINGS, levels, batch, ANCHORS)
+        terms = SETTINGS(levels, batch, ANCHORS)
         return terms.sum(), terms
 
     return jax.grad(total, has_aux=True)(levels)[::-1]

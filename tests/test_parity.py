@@ -18,7 +18,7 @@ from stripjax.nn import conv, pyramids
 from stripjax.parity import Comparison, compare, compare_network, inputs
 from stripjax.parity.modules import Pair
 from stripjax.parity.precision import Precision
-from stripjax.training.loss import LossSettings, loss_terms
+from stripjax.training.loss import AnchorLoss
 from stripjax.training.optimiser import Optimiser
 from stripjax.training.vectors import pack, unpack
 from stripjax.twin.conv import DeformConv, Separable, deform_conv2d, in_steps
@@ -58,7 +58,7 @@ def test_a_wrong_optimiser_fails_but_a_chaotic_run_does_not(monkeypatch):
 
 
 def test_the_command_on_a_trained_yolov5_and_real_images(command, run, steel, monkeypatch):
-    words = ["parity", "--config=demo", "--model", run, "--data", steel, *SIZE]
+    words = ["parity", "--config=base", "--model", run, "--data", steel, *SIZE]
     words += ["--precision", "float32", "--steps=6"]
     status, out, _ = command(*words, "--json")
     report = json.loads(out)
@@ -171,6 +171,8 @@ def test_the_twin_has_the_arrays_of_every_switch():
         {"channels": 1, "stem": "focus", "ghost": True, "deformable": True, "fusion": "bifpn"},
         {"backbone_block": "csbl", "neck_block": "cg2", "fusion": "weighted_last", "asff": True},
         {"ghost": True, "neck_depth": 2, "depths": (1, 2, 1, 3), "neck_widths": (6, 10, 14)},
+        {"stem": "patch", "backbone_block": "residual", "depths": (0, 2, 1, 0)},
+        {"stem": "patch", "deformable": True, "neck_block": "residual", "fusion": "bifpn"},
     ]
     for switch in switches:
         design = Architecture(**NARROW | switch)
@@ -219,9 +221,7 @@ def test_the_losses_agree_at_a_size_that_the_compiler_vectorises():
     (batch,), rng = inputs.random_batches(config, 6, 1), np.random.default_rng(0)
     levels = [rng.standard_normal((32, side, side, 3, 11), np.float32) for side in (28, 14, 7)]
     anchors = np.array(config.anchors.sizes, np.float32)
-    ours = jax.jit(loss_terms, static_argnums=0)(
-        LossSettings(0.05, 1, 0.5, 4), levels, batch, anchors
-    )
+    ours = jax.jit(AnchorLoss(0.05, 1, 0.5, 4))(levels, batch, anchors)
     columns = np.nonzero(batch.valid)[0], batch.boxes[batch.valid], batch.labels[batch.valid]
     targets = twin.Targets(*map(torch.tensor, columns))
     theirs = twin.loss_terms(
@@ -233,8 +233,7 @@ def test_the_losses_agree_at_a_size_that_the_compiler_vectorises():
 @pytest.mark.parametrize("classes", [1, 3])
 def test_the_losses_agree_on_cell_edges_borders_and_empty_batches(classes, float64):
     rng, config = np.random.default_rng(classes), load_config("base")
-    anchors, settings = np.array(config.anchors.sizes, float), LossSettings(0.05, 1, 0.5, 4)
-    ours = jax.jit(loss_terms, static_argnums=0)
+    anchors, ours = np.array(config.anchors.sizes, float), jax.jit(AnchorLoss(0.05, 1, 0.5, 4))
     for share in (0, 0.1, *[0.8] * 10):
         corners = np.sort(rng.integers(0, (25, 17), (2, 9, 2, 2)), axis=2) * 4.0
         boxes = corners.reshape(2, 9, 4)
@@ -248,7 +247,7 @@ def test_the_losses_agree_on_cell_edges_borders_and_empty_batches(classes, float
             torch.tensor(anchors),
             config.loss,
         )
-        np.testing.assert_allclose(ours(settings, levels, batch, anchors), theirs, rtol=1e-12)
+        np.testing.assert_allclose(ours(levels, batch, anchors), theirs, rtol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -258,6 +257,9 @@ def test_the_losses_agree_on_cell_edges_borders_and_empty_batches(classes, float
         {"warmup_min_steps": 0, "warmup_epochs": 0},
         {"momentum": 0.0},
         {"warmup_momentum": 0.0},
+        {"schedule": "linear"},
+        {"method": "muon", "adam_factor": 3.0, "weight_decay": 0.1},
+        {"method": "muon", "schedule": "cosine", "nominal_batch": 1},
     ],
 )
 def test_the_optimisers_agree_through_a_whole_schedule(changes, float64):

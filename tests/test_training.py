@@ -99,6 +99,12 @@ def test_a_module_with_the_wrong_outputs_is_refused(awkward, tmp_path):
         stripjax.train(awkward, tmp_path / "run", model=Small(2))
 
 
+def test_a_modules_outputs_choose_its_loss_whatever_the_configs_head(awkward, tmp_path):
+    awkward.model.head = "anchor_free"
+    stripjax.train(awkward, tmp_path / "run", model=Small(1))
+    assert "objectness_loss" in history(tmp_path / "run")[0]
+
+
 def test_a_run_stops_when_validation_stops_improving(awkward, tmp_path):
     awkward.epochs, awkward.patience = 200, 2
     final = stripjax.train(awkward, tmp_path / "run", model=Small(1))

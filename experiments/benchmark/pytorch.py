@@ -38,7 +38,7 @@ def step(turn: Turn, half: bool, compiled: bool, **settings: Any) -> None:
     network.to(device, memory_format=torch.channels_last)
     optimiser = twin.Optimiser(network, config, 10**6)
     if compiled and device == "cuda":  # CUDA graphs need the gradients to stay where they are
-        optimiser.sgd.zero_grad = partial(optimiser.sgd.zero_grad, False)  # type: ignore[method-assign]
+        optimiser.methods[0].zero_grad = partial(optimiser.methods[0].zero_grad, False)  # type: ignore[method-assign]
         for parameter in network.parameters():
             parameter.grad = torch.zeros_like(parameter)
     mode = "reduce-overhead" if device == "cuda" else None

@@ -62,7 +62,9 @@ def run_info(args: Namespace) -> None:
     from stripjax.models.architecture import Architecture
     from stripjax.models.cost import describe
     from stripjax.models.network import Network
+    from stripjax.training.adapt import adapted_to_path
 
+    config = adapted_to_path(config)
     height, width = configs.image_shape(config)
     network = Network(Architecture(**config.model), args.classes)
     info = describe(network, (height, width, config.model.channels))
@@ -82,9 +84,13 @@ def run_info(args: Namespace) -> None:
 def run_eval(args: Namespace) -> None:
     from stripjax.evaluation.evaluate import evaluate_model, evaluate_predictions
 
-    evaluate = evaluate_model if args.model else evaluate_predictions
-    summary = evaluate(args.model or args.predictions, args.data, args.splits, args.split)
-    heading = f"{summary['images']} images ({summary['split']})"
+    if args.model:
+        summary = evaluate_model(args.model, args.data, args.splits, args.split, args.flips)
+    elif args.flips:
+        raise InputError("--flips: needs a model to run, so it cannot go with --predictions")
+    else:
+        summary = evaluate_predictions(args.predictions, args.data, args.splits, args.split)
+    heading = f"{summary['images']} images ({summary['split']})" + ", flips merged" * args.flips
     print(json.dumps(summary) if args.json else f"{heading}\n{format_table(summary)}")
 
 
@@ -92,7 +98,7 @@ def run_predict(args: Namespace) -> None:
     from stripjax.inference.predict import predict_files
 
     images = []
-    for image in predict_files(args.model, args.inputs, args.threshold, args.out):
+    for image in predict_files(args.model, args.inputs, args.threshold, args.out, args.flips):
         images.append(image)
         if not args.json:
             print(f"{image['path']}: {len(image['detections'])} found")

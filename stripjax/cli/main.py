@@ -67,6 +67,12 @@ def _parser() -> _Parser:
     predict.add_argument(
         "--threshold", type=float, help="the score to exceed (default: the model's)"
     )
+    for sub in (evaluate, predict):
+        sub.add_argument(
+            "--flips",
+            action="store_true",
+            help="merge the four mirror images: slower, often better",
+        )
 
     parity = command("parity", "Compare JAX with PyTorch, layer by layer.", configured=True)
     parity.epilog = (

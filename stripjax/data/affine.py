@@ -23,6 +23,12 @@ def turn(degrees: Array) -> Array:
     return _matrix([cos, -sin, 0.0], [sin, cos, 0.0])
 
 
+def transpose(wanted: Array) -> Array:
+    """Swaps x and y if `wanted`."""
+    swap = wanted.astype(jnp.float32)
+    return _matrix([1 - swap, swap, 0.0], [swap, 1 - swap, 0.0])
+
+
 def chain(*maps: Array) -> Array:
     """The map that applies the given ones from first to last."""
     # Sums of products, not matrix products, which GPUs round to 10 bits.

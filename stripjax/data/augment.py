@@ -33,6 +33,8 @@ class Augmentation:
 
     shape: tuple[int, int]
     mosaic: float
+    mixup: float
+    calm_share: float
     scale: float
     translate: float
     rotate: float
@@ -41,6 +43,7 @@ class Augmentation:
     value: float
     flip_horizontal: float
     flip_vertical: float
+    transpose: float
     ssie: SSIE
 
     @classmethod
@@ -71,9 +74,29 @@ def augment(settings: Augmentation, sources: Source, plan: Plan) -> Batch:
 
 
 def _augment_one(settings: Augmentation, sources: Source, plan: Plan) -> Batch:
-    draw_key, noise_key = jax.random.split(jax.random.wrap_key_data(plan.key, impl="threefry2x32"))
-    draws = jax.random.uniform(draw_key, (13,), jnp.float32)
-    mosaic = draws[0] < settings.mosaic
+    key = jax.random.wrap_key_data(plan.key, impl="threefry2x32")
+    view = _view(settings, sources, plan, key)
+    if settings.mixup:
+        key = jax.random.fold_in(key, 2)
+        draws = jax.random.uniform(jax.random.fold_in(key, 2), (2,), jnp.float32)
+        mixed = (draws[0] < settings.mixup) & ~plan.calm
+        # The second view has the same four sources, and another of them leads.
+        sources, indices, variants = jax.tree.map(
+            lambda array: array[::-1], (sources, plan.indices, plan.variants)
+        )
+        other = _view(settings, sources, plan._replace(indices=indices, variants=variants), key)
+        other = other._replace(valid=other.valid & mixed, boxes=other.boxes * mixed)
+        image = view.images + mixed * (0.4 + 0.2 * draws[1]) * (other.images - view.images)
+        view = Batch(image, *map(jnp.concatenate, zip(view[1:], other[1:], strict=True)))
+    return view._replace(images=jnp.round(view.images).astype(jnp.uint8))
+
+
+def _view(settings: Augmentation, sources: Source, plan: Plan, key: Array) -> Batch:
+    """One output, with its pixels not yet rounded."""
+    draw_key, noise_key = jax.random.split(key)
+    draws = jax.random.uniform(draw_key, (14,), jnp.float32)
+    mosaic = (draws[0] < settings.mosaic) & ~plan.calm
+    transposed = (draws[13] < settings.transpose) & ~plan.calm
     # The planned image takes a random quadrant; without a mosaic it takes the last, alone.
     order = (jnp.arange(TILES) + jnp.where(mosaic, (draws[1] * TILES).astype(int), 1)) % TILES
     sources = jax.tree.map(lambda array: array[order], sources)
@@ -91,16 +114,21 @@ def _augment_one(settings: Augmentation, sources: Source, plan: Plan) -> Batch:
             chosen = variants.equalised[:, None, None, None]
             sources = sources._replace(image=jnp.where(chosen, flat, sources.image))
 
-    layout = _lay_out(settings, mosaic, draws[2:10], sizes, to_tile)
+    layout = _lay_out(settings, mosaic, transposed, draws[2:10], sizes, to_tile)
     image = _render(settings.shape, sources, layout, variants, noise_key)
     spread = jnp.array([settings.hue, settings.saturation, settings.value], jnp.float32)
-    image = scale_hsv(image, 1 + spread * (2 * draws[10:] - 1))
+    image = scale_hsv(image, 1 + spread * (2 * draws[10:13] - 1))
     boxes, valid = _move_boxes(frame, sources, layout, variants)
-    return Batch(jnp.round(image).astype(jnp.uint8), boxes, sources.labels.ravel(), valid)
+    return Batch(image, boxes, sources.labels.ravel(), valid)
 
 
 def _lay_out(
-    settings: Augmentation, mosaic: Array, draws: Array, sizes: Array, to_tile: Array
+    settings: Augmentation,
+    mosaic: Array,
+    transposed: Array,
+    draws: Array,
+    sizes: Array,
+    to_tile: Array,
 ) -> _Layout:
     frame = jnp.array(settings.shape[::-1], jnp.float32)
     meeting = jnp.floor(jnp.where(mosaic, frame * (0.5 + draws[:2]), frame - sizes[-1] / 2))
@@ -115,6 +143,7 @@ def _lay_out(
         affine.shift(-frame),
         affine.stretch(jnp.full(2, 1 + settings.scale * signed[0])),
         affine.turn(settings.rotate * signed[1]),
+        affine.transpose(transposed),
         affine.shift(settings.translate * signed[2:] * frame),
         affine.stretch(jnp.where(flipped, -1, 1)),
         affine.shift(frame / 2),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ class Plan(NamedTuple):
     variants: Any  # (TILES,) each one's SSIE variant; 0 is the original
     seed: Any  # the run's seed, which with an index and a variant fixes that variant
     key: Any  # (2,) key data for everything else
+    calm: Any  # whether the step is in the run's calm end
 
 
 @functools.lru_cache(maxsize=4)
@@ -33,6 +35,7 @@ class Order:
     ssie_copies: int
     host: int = 0
     hosts: int = 1
+    calm_from: float = math.inf  # in epochs
 
     @property
     def steps_per_epoch(self) -> int:
@@ -51,5 +54,6 @@ class Order:
             indices[row, 0] = _permutation(self.seed, lap, self.images)[position]
         key = rng.integers(2**32, size=(size, 2), dtype=np.uint32)
         variants = rng.integers(self.ssie_copies + 1, size=(size, TILES), dtype=np.int32)
-        whole = (indices, variants, np.full(size, self.seed, np.uint32), key)
+        calm = np.full(size, step >= self.calm_from * self.steps_per_epoch)
+        whole = (indices, variants, np.full(size, self.seed, np.uint32), key, calm)
         return Plan(*(np.split(array, self.hosts)[self.host] for array in whole))

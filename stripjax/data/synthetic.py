@@ -13,7 +13,7 @@ NOTICE = (
     "These images are synthetic, and the scores say nothing about real steel. For real defects, "
     "get NEU-DET from its authors at Northeastern University or from Kaggle "
     "(kaustubhdikshit/neu-surface-defect-database), and train on it with "
-    "--config cgnet_neu --config.data.path=FOLDER."
+    "--config fast --config.data.path=FOLDER."
 )
 
 Random = np.random.Generator

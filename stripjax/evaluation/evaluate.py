@@ -27,7 +27,7 @@ def evaluate_predictions(
 
 
 def evaluate_model(
-    model: Path, data: Path, splits: Path | None, split: str | None
+    model: Path, data: Path, splits: Path | None, split: str | None, flips: bool = False
 ) -> dict[str, Any]:
     """Without `splits`, a model's own data is divided as in its run, and other data is not."""
     # Imported here so that scoring a predictions file does without JAX.
@@ -39,7 +39,7 @@ def evaluate_model(
 
     dataset = read_voc(data)
     configure()
-    detector = Detector.load(model, devices=jax.local_devices())
+    detector = Detector.load(model, devices=jax.local_devices(), flips=flips)
     seen = set(detector.description.trained_among(dataset.samples))
     if seen and splits is None and split != "all":
         splits = model_path(model).parent / "splits"
@@ -64,7 +64,8 @@ def evaluate_model(
     renumber = np.array([classes.index(name) for name in dataset.classes])
     samples = [dataclasses.replace(s, labels=renumber[s.labels]) for s in samples]
     found = detector([sample.path for sample in samples], MIN_SCORE)
-    return {"split": split, **score(samples, found, classes).summary}
+    summary = {"split": split, **score(samples, found, classes).summary}
+    return summary | {"flips": True} if flips else summary
 
 
 def _choose(

@@ -68,14 +68,17 @@ def _charts(
     history: Sequence[dict[str, Any]], scores: Scores, classes: Sequence[str]
 ) -> list[charts.Chart]:
     def by_epoch(title: str, keys: dict[str, str]) -> charts.Chart:
-        epochs = [row["epoch"] for row in history]
+        rows = [row for row in history if row.keys() >= set(keys.values())]
+        epochs = [row["epoch"] for row in rows]
         lines = [
-            charts.Line(name, colour, epochs, [row[key] for row in history])
+            charts.Line(name, colour, epochs, [row[key] for row in rows])
             for (name, key), colour in zip(keys.items(), _LINE_COLOURS, strict=False)
         ]
         return charts.Chart(title, "epoch", lines)
 
-    losses = {"total": "loss"} | {term: f"{term}_loss" for term in ("box", "objectness", "classes")}
+    losses = {"total": "loss"} | {
+        key.removesuffix("_loss"): key for key in history[0] if key.endswith("_loss")
+    }
     curves = [
         charts.Line(name, class_colour(classes.index(name)), RECALLS, precision)
         for name, precision in scores.curves.items()

@@ -18,6 +18,7 @@ from stripjax import boxes as geometry
 from stripjax.data.images import read_image
 from stripjax.errors import InputError
 from stripjax.inference.detections import Detections
+from stripjax.inference.flips import merged, mirrored
 from stripjax.inference.model_file import Description, model_path, read_model
 from stripjax.inference.preprocessing import Preprocessing
 from stripjax.models.head import decode
@@ -56,6 +57,7 @@ class Detector:
         variables: Variables,
         precision: str,
         devices: Sequence[Any],
+        flips: bool = False,
     ) -> None:
         self.description = description
         self.batch_size = 4 if on_cpu() else 32  # for each device
@@ -63,14 +65,17 @@ class Detector:
         whole, divided = PartitionSpec(), PartitionSpec(BATCH_AXIS)
         self._whole = NamedSharding(mesh, whole)
         self._variables = jax.device_put(variables, self._whole)
-        self._anchors = jax.device_put(np.array(description.anchors, np.float32), self._whole)
+        self._anchors = jax.device_put(description.anchor_array, self._whole)
 
         def detect(
             variables: Variables, anchors: jax.Array, canvases: jax.Array, threshold: jax.Array
         ) -> Kept:
-            levels = model.apply(variables, network_input(canvases, precision), train=False)
-            boxes, scores = decode(levels, anchors)  # type: ignore[arg-type]
-            return nms(boxes, scores, threshold, description.nms_iou, description.max_detections)
+            images = network_input(mirrored(canvases) if flips else canvases, precision)
+            levels: Any = model.apply(variables, images, train=False)
+            boxes, scores = decode(levels, anchors)
+            if flips:
+                boxes, scores = merged(boxes, scores, levels, (images.shape[2], images.shape[1]))
+            return nms(boxes, scores, threshold, *description.suppression)
 
         specs = (whole, whole, divided, whole)
         self._detect = jax.jit(
@@ -85,6 +90,7 @@ class Detector:
         model: nn.Module | None = None,
         precision: str = "auto",
         devices: Sequence[Any] | None = None,
+        flips: bool = False,
     ) -> "Detector":
         """Opens a workdir or a `model.safetensors`.
 
@@ -93,6 +99,7 @@ class Detector:
             model: your own Flax module, if you trained one. The file holds only its weights.
             precision: "float32", "bfloat16", or "auto" for float32 only on a CPU.
             devices: to share each batch among, from `jax.local_devices()`; by default the first.
+            flips: merge what is found in the four mirror images, for four times the work.
         """
         configure()
         path = model_path(path)
@@ -104,7 +111,8 @@ class Detector:
                     "open it with Detector.load(path, model=module)"
                 )
             model = Network(description.architecture, len(description.classes))
-        return cls(model, description, variables, precision, devices or jax.local_devices()[:1])
+        devices = devices or jax.local_devices()[:1]
+        return cls(model, description, variables, precision, devices, flips)
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ from stripjax.models.network import Network, Variables
 from stripjax.models.state_dict import from_state_dict
 
 FILE_NAME = "model.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,12 +32,13 @@ class Description:
 
     architecture: Architecture | None  # None for a user's own module
     classes: tuple[str, ...]
-    anchors: list[Any]  # (3, 3, 2) in pixels
+    anchors: list[Any] | None  # (3, 3, 2) in pixels; None for the anchor-free head
     preprocessing: Preprocessing
     nms_iou: float
     max_detections: int
     threshold: float
     trained_on: list[str]  # `Sample.mark`s, by which eval keeps training images out of a score
+    votes: int = 0  # version 1 has no box voting
 
     @classmethod
     def from_config(
@@ -59,7 +60,17 @@ class Description:
             max_detections=inference.max_detections,
             threshold=inference.threshold,
             trained_on=trained_on,
+            votes=inference.votes,
         )
+
+    @property
+    def anchor_array(self) -> np.ndarray | None:
+        return None if self.anchors is None else np.array(self.anchors, np.float32)
+
+    @property
+    def suppression(self) -> tuple[float, int, int]:
+        """The arguments of NMS that follow the threshold."""
+        return self.nms_iou, self.max_detections, self.votes
 
     def trained_among(self, samples: Iterable[Sample]) -> list[Sample]:
         marks = set(self.trained_on)

@@ -16,11 +16,15 @@ _MIN_PICTURE_SIDE = 400  # smaller images are enlarged, so that captions do not 
 
 
 def predict_files(
-    model: Path, inputs: Sequence[Path], threshold: float | None, out: Path | None
+    model: Path,
+    inputs: Sequence[Path],
+    threshold: float | None,
+    out: Path | None,
+    flips: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """Yields each image's `path` and `detections`. With `out`, also saves them, and pictures."""
     paths = _list_images(inputs)
-    detector = Detector.load(model)
+    detector = Detector.load(model, flips=flips)
     check_images(paths)
     if out:
         out.mkdir(parents=True, exist_ok=True)

@@ -8,13 +8,14 @@ STRIDES = (8, 16, 32)
 
 _CHOICES = {
     "channels": (1, 3),
-    "stem": ("conv", "focus"),
-    "backbone_block": ("c3", "cg2", "csbl"),
-    "neck_block": ("c3", "cg2", "csbl"),
+    "stem": ("conv", "focus", "patch"),
+    "backbone_block": ("c3", "cg2", "csbl", "residual"),
+    "neck_block": ("c3", "cg2", "csbl", "residual"),
     "pyramid": ("sppf", "sppf_a", "atpf"),
     "attention": ("ca", "se", "cbam", "eca"),
     "upsample": ("nearest", "carafe"),
     "fusion": ("concat", "weighted_last", "bifpn"),
+    "head": ("anchors", "anchor_free"),
 }
 
 
@@ -38,6 +39,8 @@ class Architecture:
     upsample: str = "nearest"
     fusion: str = "concat"
     asff: bool = False
+    head: str = "anchors"
+    head_depth: int = 0
 
     def __post_init__(self) -> None:
         for key, choices in _CHOICES.items():
@@ -46,10 +49,13 @@ class Architecture:
         for key, length, step in (("widths", 5, 2), ("neck_widths", 3, 2), ("depths", 4, 1)):
             values = tuple(getattr(self, key))  # JSON gives lists, and Flax must hash this
             object.__setattr__(self, key, values)
-            usable = all(isinstance(v, int) and v > 0 and v % step == 0 for v in values)
+            least = 0 if key == "depths" else 2
+            usable = all(isinstance(v, int) and v >= least and v % step == 0 for v in values)
             if len(values) != length or not usable:
-                kind = "positive even numbers" if step == 2 else "positive whole numbers"
+                kind = "positive even numbers" if step == 2 else "whole numbers"
                 raise InputError(f"model.{key}: needs {length} {kind}, not {values}")
+        if self.head_depth and self.head == "anchors":
+            raise InputError("model.head_depth: is for the anchor-free head; set it to 0")
         if self.fusion == "bifpn" and self.widths[2:4] != self.neck_widths[:2]:
             raise InputError(
                 f"model.fusion: bifpn sums its inputs, so model.widths[2:4] {self.widths[2:4]} "

@@ -17,10 +17,11 @@ class Backbone(nn.Module):
     def __call__(self, images: Array, train: bool) -> tuple[Array, Array, Array]:
         a = self.architecture
         down = DeformableConv if a.deformable else GhostConv if a.ghost else Conv
-        x = Stem(a.widths[0], a.channels, a.stem == "focus", name="stem")(images, train)
+        x = Stem(a.widths[0], a.channels, a.stem, name="stem")(images, train)
         outputs = {}
         for level, width, depth in zip((2, 3, 4, 5), a.widths[1:], a.depths, strict=True):
-            x = down(width, 3, 2, name=f"down{level}")(x, train)
+            if level > 2 or a.stem != "patch":
+                x = down(width, 3, 2, name=f"down{level}")(x, train)
             x = stage(a.backbone_block, width, depth, True, f"stage{level}")(x, train)
             outputs[level] = x
         if a.cbam:

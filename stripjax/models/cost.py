@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -34,6 +34,11 @@ def _multiply_adds(jaxpr: Jaxpr, scope: str = "") -> Iterator[tuple[list[str], i
             yield from _multiply_adds(inner, path)
 
 
+def _row(path: Sequence[str]) -> tuple[str, ...]:
+    """The listed layer that a module is part of: a head, or a block of the backbone or neck."""
+    return tuple(path[: 1 if path and path[0].startswith("head") else 2])
+
+
 def describe(model: nn.Module, image_shape: tuple[int, int, int]) -> dict[str, Any]:
     """`parameters`, `gflops` and `layers` for one image, with a multiply-add as 2 FLOPs.
 
@@ -48,21 +53,21 @@ def describe(model: nn.Module, image_shape: tuple[int, int, int]) -> dict[str, A
         result, module = method(*args, **kwargs), context.module
         # One is made of slices, and the other's matrices are mostly zeros.
         if isinstance(module, DepthwiseConv | CARAFE):
-            work[module.path[:2]] += result.size * module.size**2
-        if isinstance(result, jax.Array) and len(module.path) <= 2:
+            work[_row(module.path)] += result.size * module.size**2
+        if isinstance(result, jax.Array) and module.path == _row(module.path):
             outputs[module.path] = result.shape[1:]
         return result
 
     with nn.intercept_methods(record):
         jaxpr = jax.make_jaxpr(model.apply)(variables, images).jaxpr
     for path, count in _multiply_adds(jaxpr):
-        work[tuple(path[:2])] += count
+        work[_row(path)] += count
 
     layers = []
     for names, shape in outputs.items():
         params = variables["params"]
         for name in names:
-            params = params[name]
+            params = params.get(name, {})  # a stage of depth 0 may have none
         layers.append(
             {
                 "name": "/".join(names),

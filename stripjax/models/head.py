@@ -14,6 +14,7 @@ from jax import Array
 
 from stripjax.boxes import from_centres
 from stripjax.models.architecture import STRIDES
+from stripjax.models.free_head import decode_free
 from stripjax.nn.conv import uniform
 from stripjax.ops.conv import conv
 from stripjax.ops.norm import per_channel, widen
@@ -49,8 +50,13 @@ def decode_boxes(outputs: Array, cells: Array | int, anchors: Array) -> Array:
     return from_centres(unit[..., :2] - 0.5 + cells, unit[..., 2:] ** 2 * anchors)
 
 
-def decode(levels: Sequence[Array], anchors: Array) -> tuple[Array, Array]:
-    """All levels' (B, N, 4) boxes in pixels and (B, N, classes) scores, from (3, 3, 2) anchors."""
+def decode(levels: Sequence[Array], anchors: Array | None) -> tuple[Array, Array]:
+    """All levels' (B, N, 4) boxes in pixels and (B, N, classes) scores.
+
+    `anchors` are (3, 3, 2) in pixels, or None for the anchor-free head.
+    """
+    if anchors is None:
+        return decode_free(levels)
     boxes, scores = [], []
     for i, (outputs, stride) in enumerate(zip(levels, STRIDES, strict=True)):
         batch, height, width = outputs.shape[:3]

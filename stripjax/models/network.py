@@ -10,6 +10,7 @@ from jax import Array
 from stripjax.errors import InputError
 from stripjax.models.architecture import STRIDES, Architecture
 from stripjax.models.backbone import Backbone
+from stripjax.models.free_head import FreeHead
 from stripjax.models.head import Head
 from stripjax.models.neck import Neck
 from stripjax.runtime import on_cpu
@@ -29,6 +30,11 @@ class Network(nn.Module):
             raise InputError(f"images of {images.shape[1:3]} px: sides must be divisible by 32")
         features = Backbone(self.architecture, name="backbone")(images, train)
         levels = Neck(self.architecture, name="neck")(features, train)
+        if self.architecture.head == "anchor_free":
+            return [
+                FreeHead(self.classes, self.architecture.head_depth, name=f"head{i + 3}")(x, train)
+                for i, x in enumerate(levels)
+            ]
         return [
             Head(self.classes, stride, name=f"head{i + 3}")(x)
             for i, (x, stride) in enumerate(zip(levels, STRIDES, strict=True))

@@ -102,24 +102,27 @@ class Stem(nn.Module):
     """Halves the image by a 6x6 convolution at stride 2, or by Focus: space-to-depth and a 3x3.
 
     The two are one operation with differently ordered kernels, and both are computed as Focus.
+    A patch stem quarters the image: space-to-depth twice and a 3x3, which sees 12x12 pixels.
     A three-channel stem takes a grey image as one channel, with the result of its three copies.
     """
 
     features: int
     channels: int
-    focus: bool = False
+    kind: str = "conv"
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
-        if self.focus:
-            kernel = _kernel(self, 3, 4 * self.channels, self.features)
-        else:
+        pixels = 16 if self.kind == "patch" else 4
+        if self.kind == "conv":
             kernel = _kernel(self, 6, self.channels, self.features)
             kernel = kernel.reshape(3, 2, 3, 2, -1).swapaxes(1, 2)
-        kernel = kernel.reshape(3, 3, 4, self.channels, self.features)
+        else:
+            kernel = _kernel(self, 3, pixels * self.channels, self.features)
+        kernel = kernel.reshape(3, 3, pixels, self.channels, self.features)
         if x.shape[-1] == 1:
             kernel = kernel.sum(3)
-        y = conv(space_to_depth(x), kernel.reshape(3, 3, -1, self.features))
+        x = space_to_depth(space_to_depth(x) if self.kind == "patch" else x)
+        y = conv(x, kernel.reshape(3, 3, -1, self.features))
         return BatchNorm(name="norm")(y, train)
 
 

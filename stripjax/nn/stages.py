@@ -1,4 +1,4 @@
-"""The blocks that do most of the work at each scale: C3, CSBL and CG2."""
+"""The blocks that do most of the work at each scale: C3, CSBL, CG2 and a residual stack."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -53,8 +53,28 @@ class CG2(nn.Module):
         return jnp.concatenate([a + b for a, b in halves], axis=-1)
 
 
+class Residual(nn.Module):
+    """A 1x1 convolution if the width must change, then `depth` 3x3s, each added to its input.
+
+    Few and wide convolutions do more in a second than C3's many narrow ones.
+    """
+
+    features: int
+    depth: int
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        if x.shape[-1] != self.features:
+            x = Conv(self.features, name="mix")(x, train)
+        for i in range(self.depth):
+            x = x + Conv(self.features, 3, name=f"spatial{i}")(x, train)
+        return x
+
+
 def stage(kind: str, features: int, depth: int, residual: bool, name: str) -> nn.Module:
-    """Builds a "c3", "csbl" or "cg2" block. CG2 has no depth."""
+    """Builds a "c3", "csbl", "cg2" or "residual" block. CG2 has no depth."""
+    if kind == "residual":
+        return Residual(features, depth, name=name)
     if kind == "cg2":
         return CG2(features, name=name)
     return C3(features, depth, residual, separable=kind == "csbl", name=name)

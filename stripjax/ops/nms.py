@@ -1,11 +1,13 @@
-"""Greedy non-maximum suppression for a whole batch, with static shapes."""
+"""Greedy non-maximum suppression and box voting for a whole batch, with static shapes."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from stripjax.boxes import iou
+from stripjax.boxes import area, iou
+
+_AREA_PER_VOTE = 128  # two of the finest cells: a small box has few cells that could agree with it
 
 
 class Kept(NamedTuple):
@@ -16,7 +18,29 @@ class Kept(NamedTuple):
     labels: Array  # (B, limit)
 
 
-def nms(boxes: Array, scores: Array, threshold: Array | float, max_iou: float, limit: int) -> Kept:
+def _vote(
+    boxes: Array, scores: Array, overlap: Array, box: Array, score: Array, votes: int
+) -> tuple[Array, Array]:
+    """Moves each image's `box` to the mean of the candidates like it, and doubts a lonely one.
+
+    A candidate weighs its score at an IoU of 1, and nothing at one half (after Gidaris and
+    Komodakis, 2015). The score falls with the square root of the weight that is missing.
+    """
+    weights = scores * jnp.maximum(2 * overlap - 1, 0)
+    total = jnp.maximum(weights.sum(1), 1e-12)
+    shift = (weights[..., None] * (boxes - box[:, None])).sum(1) / total[:, None]
+    needed = jnp.clip(area(box) / _AREA_PER_VOTE, 1, votes)
+    return box + shift, jnp.minimum(score, jnp.sqrt(score * total / needed))
+
+
+def nms(
+    boxes: Array,
+    scores: Array,
+    threshold: Array | float,
+    max_iou: float,
+    limit: int,
+    votes: int = 0,
+) -> Kept:
     """Keeps up to `limit` box-class pairs that score above `threshold`, class by class.
 
     Each round takes every image's best pair and clears its overlaps within that class. Nothing is
@@ -28,10 +52,12 @@ def nms(boxes: Array, scores: Array, threshold: Array | float, max_iou: float, l
         threshold: the score to exceed, 0 or more.
         max_iou: a box that overlaps a better one by more than this is dropped.
         limit: the most detections in one image.
+        votes: how many candidates must agree with a box for it to keep its score; 0 for no voting.
     """
     batch, count, _ = scores.shape
     images, positions = jnp.arange(batch), jnp.arange(count)[None]
-    live = jnp.where(scores > threshold, scores, 0).swapaxes(1, 2)
+    scores = scores.swapaxes(1, 2)
+    live = jnp.where(scores > threshold, scores, 0)
     State = tuple[Array, Array, Array, Kept]
 
     def unfinished(state: State) -> Array:
@@ -48,8 +74,11 @@ def nms(boxes: Array, scores: Array, threshold: Array | float, max_iou: float, l
             jnp.where(row == score[:, None], positions.astype(row.dtype), count).min(1).astype(int)
         )
         box = boxes[images, best]
-        cleared = (iou(box[:, None], boxes) > max_iou) | (positions == best[:, None])
-        row = jnp.where(cleared, 0, row)
+        overlap = iou(box[:, None], boxes)
+        row = jnp.where((overlap > max_iou) | (positions == best[:, None]), 0, row)
+        if votes:
+            box, score = _vote(boxes, scores[images, label], overlap, box, score, votes)
+            score = jnp.where(score > threshold, score, 0)
         kept = Kept(
             kept.boxes.at[:, slot].set(box),
             kept.scores.at[:, slot].set(score),
@@ -63,4 +92,8 @@ def nms(boxes: Array, scores: Array, threshold: Array | float, max_iou: float, l
         jnp.zeros((batch, limit), scores.dtype),
         jnp.zeros((batch, limit), int),
     )
-    return lax.while_loop(unfinished, keep_best, (jnp.array(0), live, live.max(2), empty))[3]
+    kept = lax.while_loop(unfinished, keep_best, (jnp.array(0), live, live.max(2), empty))[3]
+    if not votes:
+        return kept
+    order = jnp.argsort(kept.scores, descending=True)
+    return Kept(*(column[images[:, None], order] for column in kept))

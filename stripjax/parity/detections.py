@@ -12,6 +12,7 @@ from stripjax.inference.model_file import Description
 from stripjax.models.head import decode
 from stripjax.ops.nms import nms
 from stripjax.parity.comparison import Comparison, Difference, as_array
+from stripjax.parity.modules import channels_first
 from stripjax.parity.precision import Precision
 from stripjax.twin import detect
 
@@ -22,12 +23,13 @@ def compare_detections(
     precision: Precision, stored: Description, ours: Any, theirs: Any, into: Comparison
 ) -> None:
     """Decodes and suppresses each side's own outputs, at the threshold that scoring uses."""
-    anchors = precision.arrays(np.array(stored.anchors, np.float32))
-    settings: Any = MIN_SCORE, stored.nms_iou, stored.max_detections
+    anchors = precision.arrays(stored.anchor_array)
+    settings: Any = MIN_SCORE, *stored.suppression
     our_candidates = jax.jit(decode)(ours, anchors)
-    kept = jax.device_get(jax.jit(nms, static_argnums=(3, 4))(*our_candidates, *settings))
+    kept = jax.device_get(jax.jit(nms, static_argnums=(3, 4, 5))(*our_candidates, *settings))
     their_candidates = detect.decode(
-        [precision.tensor(x) for x in theirs], precision.tensor(anchors)
+        [channels_first(precision.tensor(x)) for x in theirs],
+        jax.tree.map(precision.tensor, anchors),
     )
 
     def add(name: str, a: Any, b: Any) -> None:

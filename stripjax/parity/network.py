@@ -26,6 +26,8 @@ from stripjax.parity.modules import Pair, channels_first, require_room
 from stripjax.parity.precision import Precision, torch_device
 from stripjax.parity.steps import compare_training, condensed
 from stripjax.runtime import configure
+from stripjax.training.adapt import adapted_to_path
+from stripjax.training.anchors import given_anchors
 
 _STATISTICS_VALUES = 80
 _CLASSES = 6  # NEU-DET's, where neither a model nor data gives any
@@ -46,6 +48,7 @@ def compare_network(
         steps: the batches to train both on; 0 leaves training out.
     """
     check(config)
+    config = adapted_to_path(config)
     if steps < 0:
         raise InputError(f"steps: must be 0 or more, not {steps}")
     if _coarsest_values(config) < 2:
@@ -81,7 +84,7 @@ def compare_network(
             levels = pair.compare_outputs(images, "inference", comparison)
             pair.compare_outputs(images, "training", comparison)
             compare_detections(precision, stored, *levels, comparison)
-            compare_training(pair, config, stored.anchors, batches, steps, comparison)
+            compare_training(pair, config, stored.anchor_array, batches, steps, comparison)
     return comparison
 
 
@@ -113,7 +116,7 @@ def _batches(
 def _random_twin(
     config: ConfigDict, design: Architecture, classes: Sequence[str], batches: Sequence[Batch]
 ) -> twin.Model:
-    shape, anchors = image_shape(config), config.anchors.sizes
+    shape, anchors = image_shape(config), given_anchors(config)
     with torch.random.fork_rng([]):  # building layers draws from the user's generator
         theirs = twin.Model(Description.from_config(config, shape, design, classes, anchors, []))
     batches = batches[: _calibration_batches(config)]

@@ -15,7 +15,6 @@ from stripjax.data.augment import Batch
 from stripjax.parity.comparison import Comparison, Difference, as_array
 from stripjax.parity.inputs import scaled
 from stripjax.parity.modules import Pair, torch_gradients
-from stripjax.training.loss import TERMS
 from stripjax.training.step import Step
 
 _STEPS_PER_EPOCH = 2
@@ -49,9 +48,11 @@ def _train_twin(
         targets = twin.Targets(tensor(rows[0]), tensor(batch.boxes[rows]), tensor(labels))
         images = scaled(batch, config.model.channels, pair.precision.stored)
         levels = pair.run_torch(optimiser.network, [images])
-        terms = twin.loss_terms(
-            levels, targets, tensor(anchors), config.loss, config.anchors.max_ratio
-        )
+        if anchors is None:
+            terms = twin.aligned_loss_terms(levels, targets, config.anchor_free)
+        else:
+            max_ratio = config.anchors.max_ratio
+            terms = twin.loss_terms(levels, targets, tensor(anchors), config.loss, max_ratio)
         (terms.sum() * config.batch_size).backward()
         yield as_array(terms)
         optimiser.step()
@@ -70,7 +71,7 @@ def compare_training(
     step = Step.from_config(config, pair.ours, lambda _, batch: batch, _STEPS_PER_EPOCH, channels)
     step = dataclasses.replace(step, precision=precision.computed)
     gradients, advance = precision.jit(step.gradients), jax.jit(step.advance)
-    state = precision.arrays(step.init(jax.device_get(pair.variables), np.float32(anchors)))
+    state = precision.arrays(step.init(jax.device_get(pair.variables), anchors))
     anchors = state.anchors
     theirs = twin.Optimiser(pair.torch_copy(train=True), config, _STEPS_PER_EPOCH)
 
@@ -81,7 +82,7 @@ def compare_training(
     for their_terms in _train_twin(pair, theirs, config, anchors, batches):
         slopes, terms, statistics = gradients(state, precision.arrays(batches[len(losses)]))
         if not losses:
-            for name, a, b in zip(TERMS, as_array(terms), their_terms, strict=True):
+            for name, a, b in zip(step.loss.TERMS, as_array(terms), their_terms, strict=True):
                 add("loss", name, a, b)
             their_slopes = torch_gradients(theirs.network)
             pair.compare_trees("gradients", {"params": slopes}, their_slopes, into)

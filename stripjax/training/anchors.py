@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from stripjax import boxes as geometry
 from stripjax.data.dataset import Sample
@@ -11,6 +12,11 @@ from stripjax.data.images import fitted_shape
 ENOUGH_COVERAGE = 0.98
 MIN_SIDE = 2.0
 MAX_BOXES = 20_000  # more would slow the search without changing its result
+
+
+def given_anchors(config: ConfigDict) -> np.ndarray | None:
+    """The config's (3, 3, 2) anchors, or None for the anchor-free head."""
+    return np.array(config.anchors.sizes, np.float32) if config.model.head == "anchors" else None
 
 
 def _best_fit(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:

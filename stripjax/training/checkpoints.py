@@ -22,7 +22,7 @@ from stripjax.models.network import Variables
 from stripjax.training.progress import Progress, Snapshot
 from stripjax.training.vectors import pack
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _PARTIAL = ".partial"
 _ALONE = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
 

@@ -51,7 +51,7 @@ class Loop:
         self._parallel = Parallel(setup.step, setup.config.parallel, jax.devices())
         self._rates = jax.jit(setup.step.optimiser.rates)
         self._checkpoints = Checkpoints(workdir / CHECKPOINTS)
-        self._validation = HeldOut(setup.data.splits["val"], keep=True)
+        self.validation = HeldOut(setup.data.splits["val"], keep=True)
         self._recorder: Recorder | None = None
         state, self._best, self.progress = start(setup, self._checkpoints)
         self.parameters = count_parameters(self._best["params"])
@@ -82,7 +82,11 @@ class Loop:
 
     def _finished(self) -> bool:
         done, config = len(self.progress.history), self._config
-        return done >= config.epochs or done - self.progress.best_epoch >= config.patience
+        stale = self._validates(done) and 0 < config.patience <= done - self.progress.best_epoch
+        return done >= config.epochs or stale
+
+    def _validates(self, epoch: int) -> bool:
+        return epoch % self._config.validate_every == 0 or epoch == self._config.epochs
 
     def _train(self, stack: ExitStack) -> None:
         config, progress, pipeline = self._config, self.progress, self._setup.pipeline
@@ -106,12 +110,12 @@ class Loop:
         for part in (self._display, self._memory, self._interruption, self._profile):
             stack.callback(part.close)
         while not (self._finished() or self._signal()):
-            self._take_steps(store, feeds)
+            self._run_until_save(store, feeds)
             with progress.waiting("saving"):
                 state = self._fetch_state()
             if progress.steps == self._steps:
                 with progress.waiting("validation"):
-                    self._end_epoch(state.averaged)
+                    self._validate_epoch(state.averaged)
             self._save(state)
         with hosts.together():
             if self._recorder:
@@ -145,7 +149,18 @@ class Loop:
         self.progress.compile_seconds += time.perf_counter() - clock
         return memory.temp_size_in_bytes
 
-    def _take_steps(self, store: Any, feeds: Iterator[Any]) -> None:
+    def _run_until_save(self, store: Any, feeds: Iterator[Any]) -> None:
+        """Goes to the next validation, unless some host wants to save sooner."""
+        since, progress = time.perf_counter(), self.progress
+        while True:
+            self._take_steps(store, feeds, since)
+            if progress.steps < self._steps or self._validates(progress.epoch):
+                return
+            self._end_epoch({})
+            if any(hosts.gather(self._wants_pause(since))):
+                return
+
+    def _take_steps(self, store: Any, feeds: Iterator[Any], since: float) -> None:
         """Goes to the end of the epoch, unless some host wants to save sooner."""
         ahead = 0 if on_cpu() else _STEPS_AHEAD
         between_polls = 1 if on_cpu() or jax.process_count() == 1 else _STEPS_BETWEEN_POLLS
@@ -158,7 +173,7 @@ class Loop:
             running.append(outcome)
             if len(running) > ahead:
                 self._count(running.popleft())
-            if taken % between_polls == 0 and any(hosts.gather(self._wants_pause(clock))):
+            if taken % between_polls == 0 and any(hosts.gather(self._wants_pause(since))):
                 break
         for outcome in running:
             self._count(outcome)
@@ -187,22 +202,25 @@ class Loop:
 
     def _validate(self, weights: Any, give_up: Any) -> dict[str, float]:
         """The validation scores of `weights`, or none if a host had to `give_up`."""
-        detector, samples = self._detector.with_variables(weights), self._validation.samples
-        found = self._validation.detect(detector, give_up)
+        detector, samples = self._detector.with_variables(weights), self.validation.samples
+        found = self.validation.detect(detector, give_up)
         if len(found) < len(samples):
             return {}
         summary = hosts.on_first(lambda: score(samples, found, detector.classes).summary)
         return {f"val_{key}": summary[key] for key in _SCORES}
 
-    def _end_epoch(self, weights: Any) -> None:
+    def _validate_epoch(self, weights: Any) -> None:
         progress = self.progress
         if scores := self._validate(weights, lambda: self._interruption.number):
-            rates = self._rates(progress.epoch * self._steps - 1)
-            figures = {"learning_rate": float(rates.learning_rate), **scores, "time": time.time()}
-            progress.end_epoch(self._config.batch_size, figures)
+            self._end_epoch(scores)
             if progress.best_epoch == len(progress.history):
                 self._best = weights
             self._display.show(progress.history[-1])
+
+    def _end_epoch(self, scores: dict[str, float]) -> None:
+        rates = self._rates(self.progress.epoch * self._steps - 1)
+        figures = {"learning_rate": float(rates.learning_rate), **scores, "time": time.time()}
+        self.progress.end_epoch(self._config.batch_size, self._setup.step.loss.TERMS, figures)
 
     def _save(self, state: State) -> None:
         self.progress.wall_seconds = time.perf_counter() - self._origin

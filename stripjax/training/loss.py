@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,19 +19,8 @@ from stripjax.models.head import decode_boxes
 from stripjax.ops.collectives import device_count, sum_over_devices
 from stripjax.ops.norm import widen
 
-TERMS = ("box", "objectness", "classes")
 LEVEL_WEIGHTS = (4.0, 1.0, 0.4)  # of objectness, by stride
 _EPSILON = 1e-7
-
-
-@dataclasses.dataclass(frozen=True)
-class LossSettings:
-    """The `loss` section of a config, and `anchors.max_ratio`."""
-
-    box: float
-    objectness: float
-    classes: float
-    max_ratio: float
 
 
 class _Level(NamedTuple):
@@ -112,32 +101,43 @@ def _claim_sums(
     return jnp.stack([box, classes, valid.sum()]), places, wanted
 
 
-def loss_terms(
-    settings: LossSettings, levels: Sequence[Array], batch: Batch, anchors: Array
-) -> Array:
-    """This device's share of the three `TERMS`: summed over devices, they are the batch's."""
-    # The levels go through together, which is a third of the kernels to compile and launch.
-    images, _, _, per_cell, depth = levels[0].shape
-    outputs = jnp.concatenate([widen(x).reshape(images, -1, per_cell, depth) for x in levels], 1)
-    grids = np.array([x.shape[2:0:-1] for x in levels])
-    cells = grids.prod(1)
-    each = _Level(np.array(STRIDES, np.int32), anchors, grids, cells.cumsum() - cells)
-    sums, places, wanted = jax.vmap(partial(_claim_sums, outputs, batch, settings.max_ratio))(each)
-    claims = jnp.maximum(sum_over_devices(lax.stop_gradient(sums[:, 2:])), 1)
-    box, classes = (sums[:, :2] / claims).sum(0)
+@dataclasses.dataclass(frozen=True)
+class AnchorLoss:
+    """The `loss` section of a config, and `anchors.max_ratio`."""
 
-    # Where claims share a cell the best one sets the target, whatever order they are written in.
-    present = jnp.zeros(outputs.shape[:-1], outputs.dtype)
-    present = present.at[jnp.arange(images)[None, :, None, None], places].max(wanted)
-    weights = np.repeat(LEVEL_WEIGHTS / (cells * per_cell * images * device_count()), cells)
-    errors = sigmoid_binary_cross_entropy(outputs[..., 4], present)
-    objectness = (errors * weights[None, :, None].astype(errors.dtype)).sum()
+    TERMS: ClassVar = ("box", "objectness", "classes")
 
-    area = math.prod(batch.images.shape[1:3]) / 640**2
-    return jnp.stack(
-        [
-            box * settings.box,
-            objectness * settings.objectness * area,
-            classes * settings.classes * (depth - 5) / 80,
-        ]
-    )
+    box: float
+    objectness: float
+    classes: float
+    max_ratio: float
+
+    def __call__(self, levels: Sequence[Array], batch: Batch, anchors: Array) -> Array:
+        """This device's share of the three `TERMS`: summed over devices, they are the batch's."""
+        # The levels go through together, which is a third of the kernels to compile and launch.
+        images, _, _, per_cell, depth = levels[0].shape
+        outputs = jnp.concatenate(
+            [widen(x).reshape(images, -1, per_cell, depth) for x in levels], 1
+        )
+        grids = np.array([x.shape[2:0:-1] for x in levels])
+        cells = grids.prod(1)
+        each = _Level(np.array(STRIDES, np.int32), anchors, grids, cells.cumsum() - cells)
+        sums, places, wanted = jax.vmap(partial(_claim_sums, outputs, batch, self.max_ratio))(each)
+        claims = jnp.maximum(sum_over_devices(lax.stop_gradient(sums[:, 2:])), 1)
+        box, classes = (sums[:, :2] / claims).sum(0)
+
+        # Where claims share a cell the best one sets the target, in whatever order they come.
+        present = jnp.zeros(outputs.shape[:-1], outputs.dtype)
+        present = present.at[jnp.arange(images)[None, :, None, None], places].max(wanted)
+        weights = np.repeat(LEVEL_WEIGHTS / (cells * per_cell * images * device_count()), cells)
+        errors = sigmoid_binary_cross_entropy(outputs[..., 4], present)
+        objectness = (errors * weights[None, :, None].astype(errors.dtype)).sum()
+
+        area = math.prod(batch.images.shape[1:3]) / 640**2
+        return jnp.stack(
+            [
+                box * self.box,
+                objectness * self.objectness * area,
+                classes * self.classes * (depth - 5) / 80,
+            ]
+        )

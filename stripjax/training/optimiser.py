@@ -1,4 +1,4 @@
-"""YOLOv5's optimisation: grouped Nesterov SGD, warm-up, linear decay, accumulation and EMA."""
+"""The optimiser: YOLOv5's Nesterov SGD or Muon, with warm-up, decay, accumulation and EMA."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -11,7 +11,10 @@ from jax import Array
 
 from stripjax.models.network import Variables
 from stripjax.ops.control import choose
-from stripjax.training.vectors import OFFSETS, Vectors, pack, unpack
+from stripjax.training.muon import orthogonalise
+from stripjax.training.vectors import OFFSETS, Vectors, by_array, pack, unpack
+
+SQUARES_DECAY = 0.99  # Adam's second beta
 
 
 class Rates(NamedTuple):
@@ -23,6 +26,7 @@ class Rates(NamedTuple):
 
 class OptimiserState(NamedTuple):
     momentum: Vectors
+    squares: Vectors  # Adam's second moments, of the groups that it moves
     pending: Vectors  # the gradients summed since the last update
     pending_batches: Array
     updates: Array
@@ -33,8 +37,11 @@ class OptimiserState(NamedTuple):
 class Optimiser:
     """The `optimiser` section of a config, and the run's length."""
 
+    method: str
     learning_rate: float
+    schedule: str
     final_fraction: float
+    adam_factor: float
     offset_fraction: float
     momentum: float
     weight_decay: float
@@ -52,11 +59,16 @@ class Optimiser:
 
     def rates(self, step: Array) -> Rates:
         warmup = max(round(self.warmup_epochs * self.steps_per_epoch), self.warmup_min_steps)
-        epoch = step // self.steps_per_epoch
-        # Once warm-up is over, YOLOv5's rate lags an epoch behind its schedule.
-        epoch = jnp.maximum(epoch - 1, jnp.minimum(epoch, warmup // self.steps_per_epoch))
-        final = self.learning_rate * self.final_fraction
-        rate = jnp.asarray(optax.linear_schedule(self.learning_rate, final, self.epochs)(epoch))
+        done = step / (self.epochs * self.steps_per_epoch)
+        if self.schedule == "yolov5":  # once warm-up is over, its rate lags an epoch behind
+            epoch = step // self.steps_per_epoch
+            epoch = jnp.maximum(epoch - 1, jnp.minimum(epoch, warmup // self.steps_per_epoch))
+            done = epoch / self.epochs
+        falling = optax.cosine_decay_schedule(self.learning_rate, 1, self.final_fraction)
+        if self.schedule != "cosine":
+            final = self.learning_rate * self.final_fraction
+            falling = optax.linear_schedule(self.learning_rate, final, 1)
+        rate = jnp.asarray(falling(done))
         warmth = jnp.minimum(step / warmup, 1) if warmup else jnp.ones(())
 
         def warm(start: float, end: float | Array) -> Array:
@@ -69,29 +81,48 @@ class Optimiser:
             jnp.maximum(1, jnp.round(warm(1, self.nominal_batch / self.batch_size))),
         )
 
+    def _by_adam(self, group: str) -> bool:
+        return self.method == "muon" and not group.endswith("kernel")
+
     def _descend(
-        self, rates: Rates, gradients: Vectors, values: Vectors, momentum: Vectors
-    ) -> tuple[Vectors, Vectors]:
-        """One step of clipped Nesterov SGD: the new values and momentum."""
+        self, rates: Rates, variables: Variables, state: OptimiserState
+    ) -> tuple[Vectors, OptimiserState]:
+        """One step along the pending gradients: the packed variables, and the new moments."""
         accumulated = self.batch_size * max(1, round(self.nominal_batch / self.batch_size))
-        decay = self.weight_decay * accumulated / self.nominal_batch
-        clipping = self.clip_norm / jnp.maximum(optax.tree.norm(gradients), self.clip_norm)
-        values, momentum = dict(values), dict(momentum)
-        for group, gradient in gradients.items():
-            kind = group.removeprefix(OFFSETS)
+        gradients: Any = optax.clip_by_global_norm(self.clip_norm).update(state.pending, ())[0]
+        values, momentum, squares = pack(variables), {}, {}
+        for group, slope in gradients.items():
+            kind, value = group.removeprefix(OFFSETS), values[group]
             rate = rates.bias_rate if kind == "bias" else rates.learning_rate
             if kind != group:  # at the full rate, offsets wander tens of pixels and learning stalls
                 rate = rate * self.offset_fraction
-            slope = clipping * gradient + (decay * values[group] if kind == "kernel" else 0)
-            momentum[group] = slope + rates.momentum * momentum[group]
-            values[group] = values[group] - rate * (slope + rates.momentum * momentum[group])
-        return values, momentum
+            if self.method == "sgd" and kind == "kernel":
+                slope += self.weight_decay * accumulated / self.nominal_batch * value
+            if self._by_adam(group):
+                adam = optax.scale_by_adam(self.momentum, SQUARES_DECAY)
+                before = optax.ScaleByAdamState(
+                    state.updates, state.momentum[group], state.squares[group]
+                )
+                step, (_, momentum[group], squares[group]) = adam.update(slope, before)
+                step *= self.adam_factor
+            else:
+                nesterov = optax.trace(rates.momentum, nesterov=True)
+                step, (momentum[group],) = nesterov.update(
+                    slope, optax.TraceState(state.momentum[group])
+                )
+                if self.method == "muon":
+                    step = by_array(orthogonalise, step, group, variables)
+                    step += self.weight_decay * value
+            values[group] = value - rate * step
+        return values, state._replace(momentum=momentum, squares=squares)
 
     def init(self, variables: Variables) -> OptimiserState:
         """The state before the first step, from variables in host memory."""
-        weights = pack({"params": variables["params"]})
-        zeros = jax.tree.map(np.zeros_like, (weights, weights, np.int32(0), np.int32(0)))
-        return OptimiserState(*zeros, ema=pack(variables))  # type: ignore[misc]
+        ema = pack(variables)
+        weights = {group: ema[group] for group in ema if group not in variables}
+        squares = {group: weights[group] for group in weights if self._by_adam(group)}
+        zeros = jax.tree.map(np.zeros_like, (weights, squares, weights, np.int32(0), np.int32(0)))
+        return OptimiserState(*zeros, ema=ema)  # type: ignore[misc]
 
     def update(
         self, step: Array, gradients: Vectors, variables: Variables, state: OptimiserState
@@ -104,12 +135,15 @@ class Optimiser:
         )
 
         def move() -> tuple[Variables, OptimiserState]:
-            moved, momentum = self._descend(rates, waiting.pending, pack(variables), state.momentum)
+            moved, updated = self._descend(rates, variables, waiting)
             updates = state.updates + 1
             decay = -self.ema_decay * jnp.expm1(-updates / self.ema_ramp)
-            ema: Any = optax.incremental_update(moved, state.ema, 1 - decay)
-            cleared = jax.tree.map(jnp.zeros_like, (state.pending, state.pending_batches))
-            updated = OptimiserState(momentum, cleared[0], cleared[1], updates, ema)
+            updated = updated._replace(
+                pending=jax.tree.map(jnp.zeros_like, state.pending),
+                pending_batches=jnp.zeros_like(state.pending_batches),
+                updates=updates,
+                ema=optax.incremental_update(moved, state.ema, 1 - decay),
+            )
             return unpack(moved, variables), updated
 
         return choose(

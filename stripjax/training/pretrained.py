@@ -39,10 +39,10 @@ def load_pretrained(path: Path, setup: Setup, like: Variables) -> Pretrained:
                 f"{leaked[0].name}; set data.splits to a split that keeps them in training"
             )
         architecture, trained_on = description.architecture, description.trained_on
-        anchors, same_classes = np.array(description.anchors), description.classes == classes
+        anchors, same_classes = description.anchor_array, description.classes == classes
     else:
-        architecture, count, anchors, variables = from_yolov5(path, tensors)
-        same_classes = count == len(classes)
+        architecture, count, given, variables = from_yolov5(path, tensors)
+        anchors, same_classes = given.astype(np.float32), count == len(classes)
     found = flatten_dict(variables, sep="/")
     ours = setup.architecture
     if architecture and ours and architecture.channels != ours.channels and _STEM in found:
@@ -75,7 +75,7 @@ def load_pretrained(path: Path, setup: Setup, like: Variables) -> Pretrained:
     if unused := there.keys() - here.keys():
         say(f"  Not used from the file: {_blocks(unused, set(there))}")
     keeps_head = head <= loaded if head else not fresh
-    return Pretrained(arrays, anchors.astype(np.float32) if keeps_head else None, trained_on)
+    return Pretrained(arrays, anchors if keeps_head else None, trained_on)
 
 
 def _recoloured(kernel: np.ndarray, before: int, after: int) -> np.ndarray:

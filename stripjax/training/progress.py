@@ -2,12 +2,11 @@
 
 import dataclasses
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from stripjax.models.network import Variables
-from stripjax.training.loss import TERMS
 from stripjax.training.step import Outcome, State
 
 
@@ -29,7 +28,7 @@ class Progress:
     # Of the epoch under way:
     steps: int = 0
     skipped: int = 0
-    loss_sums: list[float] = dataclasses.field(default_factory=lambda: [0.0] * len(TERMS))
+    loss_sums: list[float] = dataclasses.field(default_factory=lambda: [0.0] * 3)
     seconds: float = 0.0
 
     @property
@@ -53,24 +52,25 @@ class Progress:
             self.skipped += 1
             self.skipped_in_a_row += 1
 
-    def end_epoch(self, batch_size: int, figures: dict[str, float]) -> None:
-        """Adds the epoch's row, with `figures` from validation, and notes if it is the best."""
-        fitness = 0.1 * figures["val_map50"] + 0.9 * figures["val_map50_95"]
-        if fitness >= self.best_fitness:
-            self.best_fitness, self.best_epoch = fitness, self.epoch
+    def end_epoch(self, batch_size: int, terms: Sequence[str], figures: dict[str, float]) -> None:
+        """Adds the epoch's row, and notes if the validation scores in `figures` are the best."""
+        if "val_map50" in figures:
+            fitness = 0.1 * figures["val_map50"] + 0.9 * figures["val_map50_95"]
+            if fitness >= self.best_fitness:
+                self.best_fitness, self.best_epoch = fitness, self.epoch
         means = [total / (self.steps - self.skipped) for total in self.loss_sums]
         row = {
             "epoch": self.epoch,
             "step": self.epoch * self.steps,
             "loss": sum(means),
-            **{f"{term}_loss": mean for term, mean in zip(TERMS, means, strict=True)},
+            **{f"{term}_loss": mean for term, mean in zip(terms, means, strict=True)},
             "skipped_steps": self.skipped,
             "images_per_second": self.steps * batch_size / self.seconds,
             **figures,
         }
         self.history.append(row)
         self.step_seconds += self.seconds
-        self.steps, self.skipped, self.loss_sums, self.seconds = 0, 0, [0.0] * len(TERMS), 0.0
+        self.steps, self.skipped, self.loss_sums, self.seconds = 0, 0, [0.0] * len(terms), 0.0
 
 
 class Snapshot(NamedTuple):

@@ -12,7 +12,7 @@ import jax
 from ml_collections import ConfigDict
 
 from stripjax import cluster, hosts, runtime
-from stripjax.config import check, flatten
+from stripjax.config import automatic, check, flatten
 from stripjax.console import say
 from stripjax.data import synthetic
 from stripjax.data.prepare import TrainingData, prepare
@@ -77,12 +77,15 @@ def train(
             return results
         sizes = ", ".join(f"{len(samples)} {split}" for split, samples in data.splits.items())
         say(f"{sizes} images; {len(data.dataset.classes)} classes")
+        if chosen := [f"{key}={setup.config[key]}".replace(" ", "") for key in automatic(config)]:
+            say(f"Chosen for these images: {', '.join(chosen)}")
         say(f"Training on {_devices()}; pipeline: {setup.pipeline.name}")
         with _explained(setup):
             loop = Loop(setup, workdir, started)
             detector = loop.run()
             clock = time.perf_counter()
-            found = {name: HeldOut(data.splits[name]).detect(detector) for name in ("val", "test")}
+            held_out = {"val": loop.validation, "test": HeldOut(data.splits["test"])}
+            found = {name: images.detect(detector) for name, images in held_out.items()}
             return hosts.on_first(lambda: _report(setup, workdir, loop, found, clock))
 
 

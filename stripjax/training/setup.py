@@ -20,8 +20,10 @@ from stripjax.data.sources import Sources
 from stripjax.errors import InputError
 from stripjax.inference.model_file import Description
 from stripjax.models.architecture import STRIDES, Architecture
+from stripjax.models.free_head import BINS
 from stripjax.models.head import ANCHORS_PER_LEVEL
 from stripjax.models.network import Network, Variables
+from stripjax.training.adapt import adapted
 from stripjax.training.step import Step
 
 
@@ -39,6 +41,7 @@ class Setup:
 
     @classmethod
     def build(cls, config: ConfigDict, data: TrainingData, model: nn.Module | None) -> "Setup":
+        config = adapted(config, data.splits["train"], data.grey)
         shape, classes = image_shape(config), len(data.dataset.classes)
         channels = config.model.channels
         stored_channels = 1 if data.grey else channels
@@ -48,13 +51,19 @@ class Setup:
             model = Network(architecture, classes)
             channels = stored_channels  # our stem takes a grey image as one channel
         else:
-            module = _check_module(model, (*shape, channels), classes)
+            module, config.model.head = _check_module(model, (*shape, channels), classes)
 
         sources = Sources(data.splits["train"], shape, stored_channels)
         augmentation = Augmentation.from_config(config.augment, shape)
         share = jax.process_index(), jax.process_count()
+        calm_from = config.epochs * (1 - augmentation.calm_share)
         order = Order(
-            config.seed, len(sources), config.batch_size, augmentation.ssie.copies, *share
+            config.seed,
+            len(sources),
+            config.batch_size,
+            augmentation.ssie.copies,
+            *share,
+            calm_from,
         )
         pipeline = choose_pipeline(
             config.data.pipeline, config.data.augment_on, sources, order, augmentation
@@ -91,14 +100,22 @@ def check_batch_size(batch_size: int) -> None:
         )
 
 
-def _check_module(model: nn.Module, shape: tuple[int, int, int], classes: int) -> str:
-    """Checks its outputs, and returns its name with a digest of its layers' names and shapes."""
+def _check_module(model: nn.Module, shape: tuple[int, int, int], classes: int) -> tuple[str, str]:
+    """Its name with a digest of its layers' names and shapes, and the head that its outputs fit."""
     outputs, variables = jax.eval_shape(
         lambda: model.init_with_output(jax.random.key(0), jnp.zeros((1, *shape)), train=False)
     )
     found = [level.shape[1:] for level in jax.tree.leaves(outputs)]
-    wanted = [(shape[0] // s, shape[1] // s, ANCHORS_PER_LEVEL, 5 + classes) for s in STRIDES]
-    if found != wanted:
-        raise InputError(f"model: each image must give outputs of shapes {wanted}, not {found}")
+    cells = {"anchors": (ANCHORS_PER_LEVEL, 5 + classes), "anchor_free": (4 * BINS + classes,)}
+    wanted = {
+        head: [(shape[0] // s, shape[1] // s, *cell) for s in STRIDES]
+        for head, cell in cells.items()
+    }
+    head = next((head for head in wanted if wanted[head] == found), None)
+    if head is None:
+        raise InputError(
+            f"model: each image must give outputs of shapes {wanted['anchors']}, "
+            f"or without anchors {wanted['anchor_free']}, not {found}"
+        )
     layers = sorted((path, leaf.shape) for path, leaf in flatten_dict(variables).items())
-    return f"{type(model).__name__} {zlib.crc32(ascii(layers).encode()):08x}"
+    return f"{type(model).__name__} {zlib.crc32(ascii(layers).encode()):08x}", head

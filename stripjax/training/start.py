@@ -14,7 +14,7 @@ from stripjax import hosts
 from stripjax.console import say
 from stripjax.inference.model_file import model_path
 from stripjax.models.network import Variables
-from stripjax.training.anchors import fit_anchors
+from stripjax.training.anchors import fit_anchors, given_anchors
 from stripjax.training.checkpoints import Checkpoints
 from stripjax.training.pretrained import load_pretrained
 from stripjax.training.progress import Progress, Snapshot
@@ -24,7 +24,7 @@ from stripjax.training.setup import Setup
 def start(setup: Setup, checkpoints: Checkpoints) -> Snapshot:
     """The first host decides and sends the result to the others, which need no workdir."""
     initialise = jax.jit(setup.random_variables)
-    seed, anchors = np.uint32(setup.config.seed), np.array(setup.config.anchors.sizes, np.float32)
+    seed, anchors = np.uint32(setup.config.seed), given_anchors(setup.config)
     zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), initialise.eval_shape(seed))
     blank = setup.step.init(zeros, anchors)
     snapshot = Snapshot(blank, blank.variables, Progress())
@@ -46,14 +46,14 @@ def position(progress: Progress, steps_per_epoch: int) -> str:
     return f"after epoch {len(progress.history)}"
 
 
-def _begin(setup: Setup, initialise: Any, anchors: np.ndarray, like: Variables) -> Snapshot:
+def _begin(setup: Setup, initialise: Any, anchors: np.ndarray | None, like: Variables) -> Snapshot:
     config, progress = setup.config, Progress()
     loaded: dict[str, np.ndarray] = {}
     if config.init_from:
         path = model_path(Path(config.init_from).expanduser())
         loaded, head_anchors, progress.inherited = load_pretrained(path, setup, like)
         anchors = anchors if head_anchors is None else head_anchors
-    if config.anchors.fit:
+    if anchors is not None and config.anchors.fit:
         samples, shape = setup.data.splits["train"], setup.augmentation.shape
         fitted, coverage = fit_anchors(
             samples, shape, anchors, config.anchors.max_ratio, config.seed

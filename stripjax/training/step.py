@@ -17,7 +17,8 @@ from stripjax.models.network import Variables, network_input
 from stripjax.nn.conv import BatchNorm
 from stripjax.ops.collectives import BATCH_AXIS, device_count, sum_over_devices
 from stripjax.ops.control import choose
-from stripjax.training.loss import LossSettings, loss_terms
+from stripjax.training.aligned_loss import AlignedLoss
+from stripjax.training.loss import AnchorLoss
 from stripjax.training.optimiser import Optimiser, OptimiserState
 from stripjax.training.vectors import pack, unpack
 
@@ -28,7 +29,7 @@ class State(NamedTuple):
     step: Array
     variables: Variables
     optimiser: OptimiserState
-    anchors: Array  # (3, 3, 2) in pixels
+    anchors: Any  # (3, 3, 2) in pixels, or None for the anchor-free head
 
     @property
     def averaged(self) -> Variables:
@@ -37,7 +38,7 @@ class State(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    terms: Array  # the batch's loss, by `TERMS`
+    terms: Array  # the batch's loss, by its `TERMS`
     applied: Array  # false if something was not finite, and the batch was skipped
 
 
@@ -47,7 +48,7 @@ class Step:
 
     model: nn.Module
     finish_batch: Callable[[Any, Any], Batch]
-    loss: LossSettings
+    loss: AnchorLoss | AlignedLoss
     optimiser: Optimiser
     precision: str
     channels: int  # that the model is given
@@ -62,7 +63,11 @@ class Step:
         steps_per_epoch: int,
         channels: int,
     ) -> "Step":
-        loss = LossSettings(**config.loss, max_ratio=config.anchors.max_ratio)
+        loss = (
+            AlignedLoss(**config.anchor_free)
+            if config.model.head == "anchor_free"
+            else AnchorLoss(**config.loss, max_ratio=config.anchors.max_ratio)
+        )
         optimiser = Optimiser(
             **config.optimiser,
             batch_size=config.batch_size,
@@ -98,7 +103,7 @@ class Step:
                 levels, statistics = self.model.apply(
                     variables, images, train=True, mutable=["batch_stats"]
                 )
-            terms = loss_terms(self.loss, levels, batch, state.anchors)
+            terms = self.loss(levels, batch, state.anchors)
             return terms.sum() * len(images) * device_count(), (terms, statistics)
 
         differentiate = jax.grad(objective, has_aux=True)

@@ -5,6 +5,7 @@ Arithmetic on these takes a handful of kernels to compile and launch, in place o
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -33,6 +34,16 @@ def pack(variables: Variables) -> Vectors:
     on_host = not any(isinstance(array, jax.Array) for array in jax.tree.leaves(variables))
     join: Any = np.concatenate if on_host else jnp.concatenate
     return {group: join(arrays) for group, arrays in groups.items()}
+
+
+def by_array(
+    change: Callable[[list[Any]], list[Any]], vector: Any, group: str, like: Variables
+) -> Any:
+    """Replaces the arrays in a group's vector by `change` of the list of them."""
+    shapes = [leaf.shape for path, leaf in jax.tree.leaves_with_path(like) if _group(path) == group]
+    pieces = jnp.split(vector, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
+    arrays = change([piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)])
+    return jnp.concatenate([array.ravel() for array in arrays])
 
 
 def unpack(vectors: Vectors, like: Variables) -> Variables:

@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from stripjax.config import flatten
+from stripjax.config import flatten, load_config
 from stripjax.data.splits import write_splits
 from stripjax.errors import InputError
 from stripjax.files import read_json, write_json
@@ -69,7 +69,9 @@ def _way_on(workdir: Path) -> str:
 
 
 def _require_same_config(workdir: Path, config: dict[str, Any]) -> None:
-    before, now = flatten(read_json(workdir / CONFIG)), flatten(config)
+    # A key that is newer than the run had, in effect, its default.
+    defaults = json.loads(json.dumps(load_config("base").to_dict()))
+    before, now = flatten(defaults) | flatten(read_json(workdir / CONFIG)), flatten(config)
     changes = [
         f"{key} was {before[key]!r}, now {now[key]!r}"
         for key in sorted(before.keys() & now.keys() - _FREE_KEYS)

@@ -36,14 +36,16 @@ class Conv(nn.Conv2d):
 
 
 class Focus(Conv):
-    """Space-to-depth by 2, with channels ordered (row, column, colour), then a 3x3."""
+    """Space-to-depth by 2, `times` over, channels ordered (row, column, colour); then a 3x3."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(4 * inputs, outputs, 3)
+    def __init__(self, inputs: int, outputs: int, times: int = 1) -> None:
+        super().__init__(4**times * inputs, outputs, 3)
+        self.times = times
 
     def forward(self, x: Tensor) -> Tensor:
-        phases = [x[..., row::2, column::2] for row in (0, 1) for column in (0, 1)]
-        return super().forward(torch.cat(phases, 1))
+        for _ in range(self.times):
+            x = torch.cat([x[..., row::2, column::2] for row in (0, 1) for column in (0, 1)], 1)
+        return super().forward(x)
 
 
 class GhostConv(nn.Module):

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms, box_convert
+from torchvision.ops import batched_nms, box_area, box_convert, box_iou
 
 from stripjax.models.architecture import STRIDES
+
+BINS, FIRST_BIN = 16, -0.5  # the distances that the anchor-free head weighs, a cell apart
 
 
 def boxes_in_cells(outputs: Tensor, cells: Tensor, anchors: Tensor) -> Tensor:
@@ -16,8 +18,33 @@ def boxes_in_cells(outputs: Tensor, cells: Tensor, anchors: Tensor) -> Tensor:
     return box_convert(torch.cat([centres, sizes], -1), "cxcywh", "xyxy")
 
 
-def decode(levels: Sequence[Tensor], anchors: Tensor) -> tuple[Tensor, Tensor]:
-    """(B, N, 4) boxes in pixels and (B, N, classes) scores, from (3, 3, 2) anchors in pixels."""
+def list_cells(levels: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The anchor-free head's N cells: (B, N, 4, BINS) and class logits, centres and strides."""
+    outputs = torch.cat([x.flatten(2) for x in levels], 2).mT
+    outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
+    centres, strides = [], []
+    for x, stride in zip(levels, STRIDES, strict=True):
+        rows, columns = (torch.arange(side).to(outputs) + 0.5 for side in x.shape[2:])
+        centres.append(stride * torch.cartesian_prod(rows, columns).flip(1))
+        strides.append(outputs.new_full((len(centres[-1]), 1), stride))
+    edges = outputs[..., : 4 * BINS].unflatten(2, (4, BINS))
+    return edges, outputs[..., 4 * BINS :], torch.cat(centres), torch.cat(strides)
+
+
+def free_boxes(edges: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
+    distances = torch.arange(BINS).to(edges) + FIRST_BIN
+    before, after = ((edges.softmax(3) * distances).sum(3) * strides).chunk(2, 2)
+    return torch.cat([centres - before, centres + after.maximum(-before)], 2)
+
+
+def decode(levels: Sequence[Tensor], anchors: Tensor | None) -> tuple[Tensor, Tensor]:
+    """(B, N, 4) boxes in pixels and (B, N, classes) scores.
+
+    `anchors` are (3, 3, 2) in pixels, or None for the anchor-free head.
+    """
+    if anchors is None:
+        edges, logits, centres, strides = list_cells(levels)
+        return free_boxes(edges, centres, strides), logits.sigmoid()
     boxes, scores = [], []
     for outputs, sizes, stride in zip(levels, anchors, STRIDES, strict=True):
         outputs = outputs.to(anchors.dtype)
@@ -28,14 +55,30 @@ def decode(levels: Sequence[Tensor], anchors: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat(boxes, 1), torch.cat(scores, 1)
 
 
+def _vote(
+    kept: Tensor, own: Tensor, boxes: Tensor, scores: Tensor, votes: int
+) -> tuple[Tensor, Tensor]:
+    """New boxes and scores for those `kept`, from all `boxes`' (kept, N) scores for their class."""
+    weights = scores * (2 * box_iou(kept, boxes) - 1).nan_to_num().relu()
+    total = weights.sum(1).clamp(min=1e-12)
+    support = total / own / (box_area(kept) / 128).clamp(1, votes)
+    shifts = (weights[:, :, None] * (boxes - kept[:, None])).sum(1) / total[:, None]
+    return kept + shifts, own * support.clamp(max=1).sqrt()
+
+
 def suppress(
-    boxes: Tensor, scores: Tensor, threshold: float, max_iou: float, limit: int
+    boxes: Tensor, scores: Tensor, threshold: float, max_iou: float, limit: int, votes: int = 0
 ) -> list[dict[str, Tensor]]:
-    """Each image's `boxes`, `scores` and `labels` after per-class NMS, best first."""
+    """Each image's `boxes`, `scores` and `labels` after per-class NMS and voting, best first."""
     found = []
     for candidates, table in zip(boxes, scores, strict=True):
         rows, labels = (table > threshold).nonzero().unbind(1)
-        candidates, table = candidates[rows], table[rows, labels]
-        keep = batched_nms(candidates, table, labels, max_iou)[:limit]
-        found.append({"boxes": candidates[keep], "scores": table[keep], "labels": labels[keep]})
+        keep = batched_nms(candidates[rows], table[rows, labels], labels, max_iou)[:limit]
+        rows, labels = rows[keep], labels[keep]
+        kept, own = candidates[rows], table[rows, labels]
+        if votes:
+            kept, own = _vote(kept, own, candidates, table[:, labels].T, votes)
+            order = own.argsort(descending=True, stable=True)[: int((own > threshold).sum())]
+            kept, own, labels = kept[order], own[order], labels[order]
+        found.append({"boxes": kept, "scores": own, "labels": labels})
     return found

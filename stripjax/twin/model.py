@@ -15,13 +15,13 @@ from stripjax.twin.network import Network
 class Model(Network):
     """The twin with a model's `description`: its classes, anchors and preprocessing."""
 
-    anchors: Tensor
+    anchors: Tensor | None
 
     def __init__(self, description: Description) -> None:
         assert description.architecture is not None
         super().__init__(description.architecture, len(description.classes))
         self.description = description
-        anchors = torch.tensor(description.anchors, dtype=torch.float32)
+        anchors = None if description.anchors is None else torch.tensor(description.anchor_array)
         self.register_buffer("anchors", anchors, persistent=False)
 
     @classmethod
@@ -48,4 +48,4 @@ class Model(Network):
         stored = self.description
         threshold = stored.threshold if threshold is None else threshold
         boxes, scores = decode(self(images), self.anchors)
-        return suppress(boxes, scores, threshold, stored.nms_iou, stored.max_detections)
+        return suppress(boxes, scores, threshold, *stored.suppression)

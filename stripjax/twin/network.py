@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from stripjax.models.architecture import STRIDES, Architecture
 from stripjax.twin.attention import CBAM
 from stripjax.twin.conv import Conv, DeformConv, Focus, GhostConv
+from stripjax.twin.detect import BINS
 from stripjax.twin.fusion import ASFF, Carafe, Concat, Weighted
 from stripjax.twin.stages import ATPF, SPPF, stage
 
@@ -17,16 +18,18 @@ class Backbone(nn.Sequential):
     def __init__(self, design: Architecture) -> None:
         super().__init__()
         widths = design.widths
-        if design.stem == "focus":
-            self.stem: nn.Module = Focus(design.channels, widths[0])
-        else:
+        if design.stem == "conv":
             self.stem = Conv(design.channels, widths[0], 6, 2)
+        else:
+            self.stem = Focus(design.channels, widths[0], 2 if design.stem == "patch" else 1)
         down = DeformConv if design.deformable else GhostConv if design.ghost else Conv
         for level, depth in enumerate(design.depths, 2):
             inputs, width = widths[level - 2 : level]
-            self.add_module(f"down{level}", down(inputs, width, 3, 2))
+            if (level, design.stem) != (2, "patch"):
+                self.add_module(f"down{level}", down(inputs, width, 3, 2))
+                inputs = width
             self.add_module(
-                f"stage{level}", stage(design.backbone_block, width, width, depth, True)
+                f"stage{level}", stage(design.backbone_block, inputs, width, depth, True)
             )
         if design.cbam:
             self.cbam = CBAM(widths[-1])
@@ -104,6 +107,24 @@ class Head(nn.Conv2d):
         return super().forward(x).permute(0, 2, 3, 1).unflatten(3, (3, -1))
 
 
+class FreeHead(nn.Conv2d):
+    """Gives (B, 4 * BINS + classes, H, W): the four edges' distributions, then the classes."""
+
+    def __init__(self, inputs: int, classes: int, depth: int) -> None:
+        super().__init__(inputs, 4 * BINS + classes, 1)
+        for i in range(depth):
+            self.add_module(f"tower{i}", Conv(inputs, inputs, 3))
+        assert self.bias is not None
+        with torch.no_grad():
+            self.bias[: 4 * BINS] = torch.arange(BINS).repeat(4) * -0.3
+            self.bias[4 * BINS :] = -math.log(99)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.children():
+            x = layer(x)
+        return super().forward(x)
+
+
 class Network(nn.Module):
     """Takes (B, channels, H, W) images from 0 to 1 to the head's outputs at the three strides."""
 
@@ -113,6 +134,8 @@ class Network(nn.Module):
         self.neck = Neck(architecture)
         self.head3, self.head4, self.head5 = (
             Head(width, classes, stride)
+            if architecture.head == "anchors"
+            else FreeHead(width, classes, architecture.head_depth)
             for width, stride in zip(architecture.neck_widths, STRIDES, strict=True)
         )
 

@@ -1,4 +1,4 @@
-"""YOLOv5's optimisation around `torch.optim.SGD`."""
+"""The recipe's schedules, accumulation and average, around PyTorch's optimisers."""
 
 import math
 from collections import defaultdict
@@ -9,6 +9,9 @@ import torch
 from ml_collections import ConfigDict
 from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel
+
+from stripjax.errors import InputError
+from stripjax.twin.muon import Muon
 
 _LEAST_MOMENTUM = 1e-30  # at zero, SGD refuses Nesterov and stops keeping its buffer
 
@@ -23,6 +26,8 @@ class Optimiser:
     """
 
     def __init__(self, network: nn.Module, config: ConfigDict, steps_per_epoch: int) -> None:
+        if config.epochs == "auto":
+            raise InputError("epochs: the twin sees no images to choose by; set a number")
         self.network, self.epochs, self.steps_per_epoch = network, config.epochs, steps_per_epoch
         self.settings = settings = config.optimiser
         self.batches = self.pending = 0
@@ -31,23 +36,30 @@ class Optimiser:
         )
         self.full_sum = settings.nominal_batch / config.batch_size
         self.batches_to_sum = max(1, round(self.full_sum))
-        decay = settings.weight_decay * self.batches_to_sum / self.full_sum
 
-        groups = defaultdict(list)
+        members = defaultdict(list)
         for path, module in network.named_modules():
             share = settings.offset_fraction if "offsets" in path.split(".") else 1.0
             for name, parameter in module.named_parameters(recurse=False):
-                decays = name != "bias" and not isinstance(module, nn.BatchNorm2d)
+                kernel = name != "bias" and not isinstance(module, nn.BatchNorm2d)
                 start = settings.warmup_bias_rate if name == "bias" else 0.0
-                groups[share, start, decay if decays else 0.0].append(parameter)
-        self.sgd = torch.optim.SGD(
-            [
-                {"params": members, "share": share, "start": start, "weight_decay": decay}
-                for (share, start, decay), members in groups.items()
-            ],
-            momentum=max(settings.momentum, _LEAST_MOMENTUM),
-            nesterov=True,
-        )
+                members[kernel, share, start].append(parameter)
+        momentum = max(settings.momentum, _LEAST_MOMENTUM)
+        kernels: list[dict[str, Any]] = []
+        others: list[dict[str, Any]] = []
+        for (kernel, share, start), parameters in members.items():
+            group = {"params": parameters, "share": share, "start": start, "momentum": momentum}
+            group["weight_decay"] = settings.weight_decay if kernel else 0.0
+            (kernels if kernel else others).append(group)
+        self.methods: list[torch.optim.Optimizer]
+        if settings.method == "muon":
+            for group in others:
+                group["share"] *= settings.adam_factor
+            self.methods = [Muon(kernels), torch.optim.Adam(others, betas=(momentum, 0.99))]
+        else:
+            for group in kernels:
+                group["weight_decay"] *= self.batches_to_sum / self.full_sum
+            self.methods = [torch.optim.SGD(kernels + others, momentum=momentum, nesterov=True)]
         self.average = AveragedModel(network, multi_avg_fn=self._blend, use_buffers=True)
         self.average.update_parameters(network)  # the first call copies
 
@@ -57,22 +69,28 @@ class Optimiser:
             torch._foreach_lerp_(averages, values, 1 - self.settings.ema_decay * ramp)
 
     def _rate(self, epoch: int) -> float:
-        final = self.settings.final_fraction
-        return self.settings.learning_rate * ((1 - final) * (1 - epoch / self.epochs) + final)
+        settings, done = self.settings, self.batches / (self.epochs * self.steps_per_epoch)
+        left = {
+            "yolov5": 1 - epoch / self.epochs,
+            "linear": 1 - done,
+            "cosine": math.cos(done * math.pi / 2) ** 2,
+        }[settings.schedule]
+        return settings.learning_rate * (left + (1 - left) * settings.final_fraction)
 
     def _warmed(self, start: float, end: float) -> float:
         return float(np.interp(self.batches, (0, self.warmup), (start, end)))
 
     def _schedule(self) -> None:
         epoch, position = divmod(self.batches, self.steps_per_epoch)
+        groups = [group for method in self.methods for group in method.param_groups]
         if self.warmup and self.batches <= self.warmup:
             self.batches_to_sum = max(1, round(self._warmed(1, self.full_sum)))
             momentum = self._warmed(self.settings.warmup_momentum, self.settings.momentum)
-            for group in self.sgd.param_groups:
+            for group in groups:
                 group["lr"] = group["share"] * self._warmed(group["start"], self._rate(epoch))
                 group["momentum"] = max(momentum, _LEAST_MOMENTUM)
-        elif position == 0:
-            for group in self.sgd.param_groups:
+        elif position == 0 or self.settings.schedule != "yolov5":
+            for group in groups:
                 group["lr"] = group["share"] * self._rate(max(0, epoch - 1))
 
     def step(self) -> None:
@@ -85,7 +103,8 @@ class Optimiser:
         norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
         # PyTorch adds 1e-6 to the norm, which would hide smaller differences in float64.
         nn.utils.clip_grads_with_norm_(parameters, self.settings.clip_norm, norm - 1e-6)
-        self.sgd.step()
-        self.sgd.zero_grad()
+        for method in self.methods:
+            method.step()
+            method.zero_grad()
         self.average.update_parameters(self.network)
         self.pending = 0

@@ -53,7 +53,23 @@ class CG2(nn.Module):
         return self.main(self.mix(x)) + self.bypass(x)
 
 
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int, depth: int) -> None:
+        super().__init__()
+        if inputs != outputs:
+            self.mix = Conv(inputs, outputs)
+        for i in range(depth):
+            self.add_module(f"spatial{i}", Conv(outputs, outputs, 3))
+
+    def forward(self, x: Tensor) -> Tensor:
+        for name, layer in self.named_children():
+            x = layer(x) if name == "mix" else x + layer(x)
+        return x
+
+
 def stage(kind: str, inputs: int, outputs: int, depth: int, residual: bool) -> nn.Module:
+    if kind == "residual":
+        return Residual(inputs, outputs, depth)
     if kind == "cg2":
         return CG2(inputs, outputs)
     return C3(inputs, outputs, depth, residual, separable=kind == "csbl")

@@ -1,0 +1,62 @@
+"""Values for a config's "auto" keys, from the training images."""
+
+import copy
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from stripjax import boxes as geometry
+from stripjax.config import automatic
+from stripjax.data.dataset import Sample
+from stripjax.data.prepare import prepare
+from stripjax.models.architecture import STRIDES
+
+THIN_SIDES = (8, 24)  # in pixels: what the short side of a thin box should come to
+MAX_ENLARGEMENT = 2
+AREAS = (192**2, 640**2)  # shrinking for large boxes stops at the first; none exceeds the second
+EPOCHS_BY_ROOT = 5700  # over the root of the image count, so that updates grow with that root
+MIN_EPOCHS = 10
+VALIDATIONS = 20
+
+# What stands in where a command is given no data.
+_LIKE_NEU_DET = [Sample("", Path(), (200, 200), np.array([[0, 0, 20, 60]]), np.zeros(1))] * 1439
+
+
+def fitting_size(samples: Sequence[Sample]) -> tuple[int, int]:
+    """A (height, width) in the images' proportions, at which even thin boxes can be seen."""
+    shape = np.percentile([sample.shape for sample in samples], 90, axis=0)
+    # The short sides that boxes would have if every image were fitted inside that shape.
+    sides = [geometry.sizes(s.boxes).min(1) * (shape / s.shape).min() for s in samples]
+    thin = np.percentile(np.concatenate(sides), 10)
+    least, most = np.sqrt(np.divide(AREAS, shape.prod()))
+    scale = min(1, max(THIN_SIDES[1] / thin, least))
+    scale = min(max(scale, THIN_SIDES[0] / thin), MAX_ENLARGEMENT, most)
+    height, width = (max(2, round(side * scale / STRIDES[-1])) * STRIDES[-1] for side in shape)
+    return height, width
+
+
+def adapted(config: ConfigDict, samples: Sequence[Sample], grey: bool) -> ConfigDict:
+    """A copy of `config` with a value in place of each "auto"."""
+    config, keys = copy.deepcopy(config), automatic(config)
+    if "image_size" in keys:
+        config.image_size = fitting_size(samples)
+    if "model.channels" in keys:
+        config.model.channels = 1 if grey else 3
+    if "epochs" in keys:
+        config.epochs = max(MIN_EPOCHS, round(EPOCHS_BY_ROOT / math.sqrt(len(samples))))
+    if "validate_every" in keys:
+        config.validate_every = math.ceil(config.epochs / VALIDATIONS)
+    return config
+
+
+def adapted_to_path(config: ConfigDict) -> ConfigDict:
+    """`adapted` to the images at `data.path`, or without any, to images like NEU-DET's."""
+    if not (config.data.path and set(automatic(config)) - {"validate_every"}):
+        return adapted(config, _LIKE_NEU_DET, grey=True)
+    with TemporaryDirectory() as scratch:
+        data = prepare(config.data, Path(scratch))
+    return adapted(config, data.splits["train"], data.grey)
