@@ -84,7 +84,6 @@ def get_config() -> ConfigDict:
     optimiser.learning_rate = 0.01
     optimiser.schedule = "yolov5"  # linear, once an epoch; or at every step: linear, cosine
     optimiser.final_fraction = 0.01  # the rate falls to this share of itself
-    optimiser.adam_factor = 1.0  # muon only: Adam's rate over Muon's
     optimiser.offset_fraction = 0.1  # of the rate, for the layers that predict deformable offsets
     optimiser.momentum = 0.937  # Nesterov
     optimiser.weight_decay = 0.0005  # not on biases or batch-norm scales

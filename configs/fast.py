@@ -12,7 +12,7 @@ def get_config() -> ConfigDict:
     model = config.model
     model.stem = "patch"
     model.widths = (32, 32, 64, 128, 128)
-    model.depths = (0, 1, 2, 2)
+    model.depths = (0, 2, 3, 3)
     model.neck_widths = (48, 96, 128)
     model.backbone_block = model.neck_block = "residual"
     model.head = "anchor_free"
@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
     optimiser.method = "muon"
     optimiser.learning_rate = 0.005
     optimiser.schedule = "linear"
-    optimiser.momentum = optimiser.warmup_momentum = 0.95
+    optimiser.momentum = optimiser.warmup_momentum = 0.9
     optimiser.weight_decay = 0.2
     optimiser.nominal_batch = 1
     optimiser.warmup_epochs = optimiser.warmup_bias_rate = 0.0

@@ -22,7 +22,7 @@ def as_matrices(tree):
 
 def test_updates_are_those_of_optaxs_muon_and_adam(float64):
     rng, section = np.random.default_rng(0), load_config("fast").optimiser
-    section.update(learning_rate=0.01, final_fraction=0.1, weight_decay=0.2, adam_factor=2.0)
+    section.update(learning_rate=0.01, final_fraction=0.1, weight_decay=0.2)
     section.update(schedule="cosine", warmup_min_steps=0, clip_norm=1e9, momentum=0.95)
 
     def draw():
@@ -42,7 +42,7 @@ def test_updates_are_those_of_optaxs_muon_and_adam(float64):
         optax.trace(0.95, nesterov=True),
         optax.contrib.muon(rate, beta=0, weight_decay=0.2, consistent_rms=0.2),
     )
-    adam = optax.adam(lambda step: 2 * rate(step), 0.95, 0.99)
+    adam = optax.adam(rate, 0.95, 0.99)
     kernels, bias = as_matrices(variables["params"]), variables["params"]["0"]["bias"]
     muon_state, adam_state, muon_update = muon.init(kernels), adam.init(bias), jax.jit(muon.update)
     for step in range(12):

@@ -258,7 +258,7 @@ def test_the_losses_agree_on_cell_edges_borders_and_empty_batches(classes, float
         {"momentum": 0.0},
         {"warmup_momentum": 0.0},
         {"schedule": "linear"},
-        {"method": "muon", "adam_factor": 3.0, "weight_decay": 0.1},
+        {"method": "muon", "weight_decay": 0.1},
         {"method": "muon", "schedule": "cosine", "nominal_batch": 1},
     ],
 )

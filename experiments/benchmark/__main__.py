@@ -8,25 +8,19 @@ left out. Linux only.
 
 import argparse
 import itertools
-import os
 import re
 import signal
-import subprocess
 import sys
 import tempfile
-from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from experiments.benchmark import tables, workspace
+from experiments.benchmark.machine import ROOT, describe, environment
 from experiments.benchmark.plans import PLANS, Case
 from experiments.benchmark.turns import Contender, contest
-from stripjax import __version__
 from stripjax.errors import InputError
 from stripjax.files import read_json, write_json, write_whole
-
-ROOT = Path(__file__).resolve().parents[2]
 
 
 def _arguments() -> argparse.Namespace:
@@ -72,44 +66,6 @@ def _cases(args: argparse.Namespace) -> list[Case]:
     ]
 
 
-def _machine(args: argparse.Namespace) -> str:
-    def output(*words: Any) -> str:
-        return subprocess.check_output(words, text=True).strip()
-
-    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["a CPU"]
-    parts = [f"{len(os.sched_getaffinity(0))} cores of {names[0]}"]
-    if args.device == "cuda":
-        parts.append(output("nvidia-smi", "--id=0", "--query-gpu=name", "--format=csv,noheader"))
-    parts.append(f"stripjax {__version__}")
-    parts += [
-        f"{name} {version(name)}" for name in ("jax", "torch", "pycocotools") if find_spec(name)
-    ]
-    if args.yolov5:
-        asking = "import importlib.metadata as m; print(m.version('ultralytics'))"
-        parts.append(f"ultralytics {output(args.python, '-c', asking)}")
-    return ", ".join(parts)
-
-
-def _environment(args: argparse.Namespace, folder: Path) -> dict[str, str]:
-    """Caches start empty, and the outside programs neither install nor fetch anything."""
-    settings = folder / "settings"
-    (settings / "Ultralytics").mkdir(parents=True)
-    for place in (settings, settings / "Ultralytics"):
-        (place / "Arial.ttf").write_bytes(b"")
-    return os.environ | {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
-        "BENCHMARK_FOLDER": str(folder),
-        "BENCHMARK_DEVICE": args.device,
-        "BENCHMARK_YOLOV5": str(args.yolov5 and args.yolov5.resolve()),
-        "JAX_PLATFORMS": "cuda,cpu" if args.device == "cuda" else "cpu",
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0],
-        "YOLO_OFFLINE": "1",
-        **dict.fromkeys(("YOLO_AUTOINSTALL", "YOLOv5_AUTOINSTALL"), "false"),
-        **dict.fromkeys(("YOLO_CONFIG_DIR", "YOLOV5_CONFIG_DIR"), str(settings)),
-    }
-
-
 def _measure(args: argparse.Namespace, case: Case, env: dict[str, str]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(dir=env["BENCHMARK_FOLDER"]) as scratch:
         numbers = itertools.count()
@@ -136,7 +92,10 @@ def main() -> int:
     cases, kind = _cases(args), args.plan.removesuffix("-short")
     path = (args.out or ROOT / "experiments" / "results") / f"benchmark-{kind}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
-    report: dict[str, Any] = {"machine": _machine(args), "cases": []}
+    report: dict[str, Any] = {
+        "machine": describe(args.device, args.yolov5 and args.python),
+        "cases": [],
+    }
     earlier = read_json(path) if args.only and path.exists() else report
     if earlier["machine"] != report["machine"]:
         raise InputError(f"{path}: is from {earlier['machine']}; run without --only")
@@ -148,7 +107,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         steps = {c.settings.get("every", 1) for case in cases for c in case.contenders}
         workspace.lay_out(Path(folder), args.data, args.splits, steps | {1})
-        env = _environment(args, Path(folder))
+        env = environment(args.device, Path(folder), args.yolov5)
         for case in cases:
             print(f"{case.section}: {case.title}", file=sys.stderr)
             try:

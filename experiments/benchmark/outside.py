@@ -45,7 +45,7 @@ class _Epochs:
         self._warm = True
 
 
-def _shared_settings(every: int, size: int) -> dict[str, Any]:
+def training_settings(every: int, size: int) -> dict[str, Any]:
     return {
         "data": str(workspace.subset(every) / "data.yaml"),
         "project": str(workspace.own_folder()),
@@ -72,7 +72,7 @@ def yolov5_epochs(turn: Turn, half: bool, batch: int, size: int, every: int) -> 
     callbacks.register_action("on_train_epoch_end", callback=epochs.after_steps)
     sys.argv[1:] = ["--weights=", "--cfg=models/yolov5s.yaml", "--noplots", f"--batch-size={batch}"]
     options = train.parse_opt()
-    vars(options).update(_shared_settings(every, size))
+    vars(options).update(training_settings(every, size))
     train.main(options, callbacks)
 
 
@@ -82,7 +82,7 @@ def ultralytics_epochs(turn: Turn, network: str, batch: int, size: int, every: i
     model.add_callback("on_train_batch_end", epochs.after_step)
     model.add_callback("on_train_epoch_end", epochs.after_steps)
     model.train(
-        **_shared_settings(every, size),
+        **training_settings(every, size),
         batch=batch,
         amp="bf16" if _CUDA else False,
         optimizer="SGD",

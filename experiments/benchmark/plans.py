@@ -115,7 +115,17 @@ def _command(verb: str, split: str = "") -> Case:
 
 
 def _growth(pipeline: str) -> Case:
-    settings = {"network": "demo", "batch": 16, "size": 128, "data.pipeline": pipeline}
+    settings = {
+        "network": "base",
+        "batch": 16,
+        "size": 128,
+        "data.pipeline": pipeline,
+        "model.channels": 1,
+        "model.widths": (16, 32, 64, 96, 128),
+        "model.depths": (1, 1, 1, 1),
+        "model.neck_widths": (48, 64, 96),
+        "optimiser.nominal_batch": 16,
+    }
     contenders = [
         Contender(f"{n}× the images", "ours.step", settings | {"copies": n}) for n in (1, 10)
     ]

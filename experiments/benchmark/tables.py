@@ -17,7 +17,7 @@ _SECTIONS: dict[str, tuple[str, str, Callable[[float], float]]] = {
     "detector": ("From arrays to boxes", "ms an image", lambda rate: 1e3 / rate),
     "start": ("From launch to the end of the first step", "s", lambda rate: 1 / rate),
     "commands": ("Whole commands, with a warm cache", "s", lambda rate: 1 / rate),
-    "growth": ("The demo's step as the data grows", "Images/s", float),
+    "growth": ("A narrow YOLOv5's step as the data grows", "Images/s", float),
     "scoring": ("Scoring", "Images/s", float),
 }
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {

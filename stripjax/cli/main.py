@@ -32,7 +32,7 @@ def _parser() -> _Parser:
             sub.add_argument(
                 "--config",
                 required=True,
-                help="a file, or a shipped name such as demo or cgnet_neu",
+                help="a file, or a shipped name such as fast, demo or cgnet_neu",
             )
         if name != "train":
             sub.add_argument("--json", action="store_true", help="print one JSON object")

@@ -14,8 +14,10 @@ from stripjax.config import automatic
 from stripjax.data.dataset import Sample
 from stripjax.data.prepare import prepare
 from stripjax.models.architecture import STRIDES
+from stripjax.models.free_head import DISTANCES
 
 THIN_SIDES = (8, 24)  # in pixels: what the short side of a thin box should come to
+LONGEST_SIDE = 2 * DISTANCES[-1] * STRIDES[-1]  # that the anchor-free head can give
 MAX_ENLARGEMENT = 2
 AREAS = (192**2, 640**2)  # shrinking for large boxes stops at the first; none exceeds the second
 EPOCHS_BY_ROOT = 5700  # over the root of the image count, so that updates grow with that root
@@ -27,14 +29,14 @@ _LIKE_NEU_DET = [Sample("", Path(), (200, 200), np.array([[0, 0, 20, 60]]), np.z
 
 
 def fitting_size(samples: Sequence[Sample]) -> tuple[int, int]:
-    """A (height, width) in the images' proportions, at which even thin boxes can be seen."""
+    """A (height, width) in the images' proportions, that shows thin boxes and spans long ones."""
     shape = np.percentile([sample.shape for sample in samples], 90, axis=0)
-    # The short sides that boxes would have if every image were fitted inside that shape.
-    sides = [geometry.sizes(s.boxes).min(1) * (shape / s.shape).min() for s in samples]
-    thin = np.percentile(np.concatenate(sides), 10)
+    # The sides that boxes would have if every image were fitted inside that shape.
+    sides = np.concatenate([geometry.sizes(s.boxes) * (shape / s.shape).min() for s in samples])
+    thin, long = np.percentile(sides.min(1), 10), np.percentile(sides.max(1), 98)
     least, most = np.sqrt(np.divide(AREAS, shape.prod()))
     scale = min(1, max(THIN_SIDES[1] / thin, least))
-    scale = min(max(scale, THIN_SIDES[0] / thin), MAX_ENLARGEMENT, most)
+    scale = min(max(scale, THIN_SIDES[0] / thin), MAX_ENLARGEMENT, most, LONGEST_SIDE / long)
     height, width = (max(2, round(side * scale / STRIDES[-1])) * STRIDES[-1] for side in shape)
     return height, width
 

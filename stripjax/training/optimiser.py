@@ -41,7 +41,6 @@ class Optimiser:
     learning_rate: float
     schedule: str
     final_fraction: float
-    adam_factor: float
     offset_fraction: float
     momentum: float
     weight_decay: float
@@ -104,7 +103,6 @@ class Optimiser:
                     state.updates, state.momentum[group], state.squares[group]
                 )
                 step, (_, momentum[group], squares[group]) = adam.update(slope, before)
-                step *= self.adam_factor
             else:
                 nesterov = optax.trace(rates.momentum, nesterov=True)
                 step, (momentum[group],) = nesterov.update(

@@ -53,8 +53,6 @@ class Optimiser:
             (kernels if kernel else others).append(group)
         self.methods: list[torch.optim.Optimizer]
         if settings.method == "muon":
-            for group in others:
-                group["share"] *= settings.adam_factor
             self.methods = [Muon(kernels), torch.optim.Adam(others, betas=(momentum, 0.99))]
         else:
             for group in kernels:
