@@ -40,6 +40,7 @@ def get_config() -> ConfigDict:
     model.depths = (1, 2, 3, 1)  # bottlenecks in each backbone stage
     model.neck_widths = (128, 256, 512)  # the outputs at strides 8, 16 and 32
     model.neck_depth = 1
+    model.bottom_up = True  # False ends the neck after its top-down pass
     model.stem = "conv"  # or focus; or patch, which goes straight to stride 4
     model.ghost = False  # GhostConv for every free-standing convolution but the stem
     model.deformable = False  # DCNv2 for the backbone's four strided convolutions
@@ -99,7 +100,7 @@ def get_config() -> ConfigDict:
     config.augment = augment = ConfigDict()
     augment.mosaic = 1.0  # probability
     augment.mixup = 0.0  # the probability of blending in a second view
-    augment.calm_share = 0.0  # this last share of the run has no mosaic, mixup or transposing
+    augment.calm_share = 0.0  # this last share of the run has only flips, colour and SSIE
     augment.scale = 0.5  # 1 ± this
     augment.translate = 0.1  # ± this share of the image
     augment.rotate = 0.0  # ± degrees

@@ -13,9 +13,12 @@ def get_config() -> ConfigDict:
     model.stem = "patch"
     model.widths = (32, 32, 64, 128, 128)
     model.depths = (0, 2, 3, 3)
-    model.neck_widths = (48, 96, 128)
+    model.neck_widths = (64, 128, 128)
+    model.neck_depth = 2
+    model.bottom_up = False
     model.backbone_block = model.neck_block = "residual"
     model.head = "anchor_free"
+    config.anchor_free.iou_power = 10.0
     optimiser = config.optimiser
     optimiser.method = "muon"
     optimiser.learning_rate = 0.005

@@ -122,9 +122,10 @@ def test_mixup_blends_two_images_and_keeps_the_boxes_of_both(tmp_path):
         )
 
 
-def test_the_calm_end_has_no_mosaic_mixup_or_transposing(single):
+def test_the_calm_end_frames_each_image_as_inference_does(single):
     folder, pixels = single
-    result, _ = batch(folder, settings(mosaic=1.0, mixup=1.0, transpose=1.0), 2, calm=True)
+    wild = settings(mosaic=1.0, mixup=1.0, transpose=1.0, scale=0.5, translate=0.2, rotate=30.0)
+    result, _ = batch(folder, wild, 2, calm=True)
     np.testing.assert_array_equal(result.images, [pixels] * 2)
     assert result.boxes[result.valid].tolist() == [[10, 8, 50, 40]] * 2
     order = Order(0, 40, 4, 0, calm_from=1.5)

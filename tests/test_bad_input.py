@@ -56,6 +56,7 @@ def refused(command, caplog, tmp_path, monkeypatch):
         ("model.pyramid=spp", "model.pyramid: 'spp' is not one of"),
         ("model.widths=(8,16)", "model.widths: needs 5"),
         ("model.fusion=bifpn", "bifpn sums its inputs"),
+        ("model.bottom_up=False", "the last two of"),
         ("augment.mosaic=2", "from 0 to 1"),
         ("optimiser.learning_rate=-1", "0 or more"),
         ("anchors.sizes=((1,2),)", "three levels"),

@@ -24,6 +24,7 @@ SWITCHES = [
     {"neck_block": "cg2"},
     {"neck_block": "csbl"},
     {"neck_depth": 0},
+    {"bottom_up": False, "neck_widths": (8, 16, 16)},
     {"cbam": True},
     {"pyramid": "sppf_a"},
     *({"pyramid": "atpf", "attention": kind} for kind in ("ca", "se", "cbam", "eca")),

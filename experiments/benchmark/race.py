@@ -53,7 +53,7 @@ def _ours(args: argparse.Namespace, name: str, seed: int, folder: Path) -> Run:
     keys = OURS[name] | {"config.seed": seed, "workdir": workdir}
     keys |= {"config.data.path": folder / "data", "config.data.splits": folder / "every-1"}
     keys |= {"config.epochs": 2, "config.image_size": 64} if args.rehearse else {}
-    words = [sys.executable, ROOT / "train.py", *(f"--{k}={v}" for k, v in keys.items())]
+    words: list[Any] = [sys.executable, ROOT / "train.py", *(f"--{k}={v}" for k, v in keys.items())]
     started, seconds = _timed(words, args.device, folder)
     results = read_json(workdir / "results.json")
     # In a process of its own, or this one would hold the GPU's memory through the later runs.

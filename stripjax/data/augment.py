@@ -114,7 +114,10 @@ def _view(settings: Augmentation, sources: Source, plan: Plan, key: Array) -> Ba
             chosen = variants.equalised[:, None, None, None]
             sources = sources._replace(image=jnp.where(chosen, flat, sources.image))
 
-    layout = _lay_out(settings, mosaic, transposed, draws[2:10], sizes, to_tile)
+    # A calm view is framed as in inference. Otherwise a frame with no grey in it means a zoom, and
+    # the network draws its boxes too large.
+    placing = draws[2:10].at[2:6].set(jnp.where(plan.calm, 0.5, draws[4:8]))
+    layout = _lay_out(settings, mosaic, transposed, placing, sizes, to_tile)
     image = _render(settings.shape, sources, layout, variants, noise_key)
     spread = jnp.array([settings.hue, settings.saturation, settings.value], jnp.float32)
     image = scale_hsv(image, 1 + spread * (2 * draws[10:13] - 1))

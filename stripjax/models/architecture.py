@@ -28,6 +28,7 @@ class Architecture:
     depths: tuple[int, ...] = (1, 2, 3, 1)
     neck_widths: tuple[int, ...] = (128, 256, 512)
     neck_depth: int = 1
+    bottom_up: bool = True
     stem: str = "conv"
     ghost: bool = False
     deformable: bool = False
@@ -56,6 +57,13 @@ class Architecture:
                 raise InputError(f"model.{key}: needs {length} {kind}, not {values}")
         if self.head_depth and self.head == "anchors":
             raise InputError("model.head_depth: is for the anchor-free head; set it to 0")
+        if not self.bottom_up and self.fusion == "weighted_last":
+            raise InputError("model.fusion: weighted_last is part of the pass that bottom_up adds")
+        if not self.bottom_up and self.neck_widths[2] != self.neck_widths[1]:
+            raise InputError(
+                f"model.neck_widths: without model.bottom_up, the last two of {self.neck_widths} "
+                "must be equal"
+            )
         if self.fusion == "bifpn" and self.widths[2:4] != self.neck_widths[:2]:
             raise InputError(
                 f"model.fusion: bifpn sums its inputs, so model.widths[2:4] {self.widths[2:4]} "

@@ -1,4 +1,4 @@
-"""The neck: a top-down and a bottom-up pass over the backbone's three outputs."""
+"""The neck: a top-down pass over the backbone's three outputs, and optionally a bottom-up one."""
 
 from collections.abc import Sequence
 
@@ -41,11 +41,12 @@ class Neck(nn.Module):
         t4 = conv(w3, name="lateral4")(middle4, train)
         out3 = merge([up(t4, "up4"), p3], w3, "out3")
 
-        down3 = conv(w4 if bifpn else w3, 3, 2, name="down3")(out3, train)
-        out4 = merge([down3, p4, middle4] if bifpn else [down3, t4], w4, "out4")
-        out5 = merge([conv(w4, 3, 2, name="down4")(out4, train), t5], w5, "out5")
-
-        outputs = [out3, out4, out5]
+        outputs = [out3, middle4, t5]
+        if a.bottom_up:
+            down3 = conv(w4 if bifpn else w3, 3, 2, name="down3")(out3, train)
+            out4 = merge([down3, p4, middle4] if bifpn else [down3, t4], w4, "out4")
+            out5 = merge([conv(w4, 3, 2, name="down4")(out4, train), t5], w5, "out5")
+            outputs = [out3, out4, out5]
         if a.asff:
             return [ASFF(i, name=f"asff{i + 3}")(outputs, train) for i in range(3)]
         return outputs

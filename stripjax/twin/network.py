@@ -69,12 +69,14 @@ class Neck(nn.Module):
         self.middle4_fusion, self.middle4 = fusion(2), block(n4, p4, n4)
         self.lateral4, self.up4 = conv(n4, n3), up(n3)
         self.out3_fusion, self.out3 = fusion(2), block(n3, p3, n3)
-        lowered = n4 if summed else n3
-        self.down3 = conv(n3, lowered, 3, 2)
-        self.out4_fusion, self.out4 = fusion(3), block(lowered, n3, n4)
-        self.down4 = conv(n4, n4, 3, 2)
-        self.out5_fusion = fusion(2, weighted=design.fusion == "weighted_last")
-        self.out5 = block(n4, n4, n5)
+        self.bottom_up = design.bottom_up
+        if self.bottom_up:
+            lowered = n4 if summed else n3
+            self.down3 = conv(n3, lowered, 3, 2)
+            self.out4_fusion, self.out4 = fusion(3), block(lowered, n3, n4)
+            self.down4 = conv(n4, n4, 3, 2)
+            self.out5_fusion = fusion(2, weighted=design.fusion == "weighted_last")
+            self.out5 = block(n4, n4, n5)
         self.blenders = [f"asff{level + 3}" for level in range(3) if design.asff]
         for level, name in enumerate(self.blenders):
             self.add_module(name, ASFF(design.neck_widths, level))
@@ -85,9 +87,11 @@ class Neck(nn.Module):
         middle = self.middle4(self.middle4_fusion([self.up5(t5), p4]))
         t4 = self.lateral4(middle)
         out3 = self.out3(self.out3_fusion([self.up4(t4), p3]))
-        skips = [p4, middle] if self.summed else [t4]
-        out4 = self.out4(self.out4_fusion([self.down3(out3), *skips]))
-        out5 = self.out5(self.out5_fusion([self.down4(out4), t5]))
+        out4, out5 = middle, t5
+        if self.bottom_up:
+            skips = [p4, middle] if self.summed else [t4]
+            out4 = self.out4(self.out4_fusion([self.down3(out3), *skips]))
+            out5 = self.out5(self.out5_fusion([self.down4(out4), t5]))
         outputs = [out3, out4, out5]
         return [getattr(self, name)(outputs) for name in self.blenders] or outputs
 
