@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from experiments.resnet_start import ResNetStart
 from stripjax import Detector, InputError, load_config
 from stripjax import boxes as geometry
 from stripjax.config import check, flatten, override
@@ -25,6 +26,7 @@ from stripjax.data.dataset import Sample
 from stripjax.data.images import read_image
 from stripjax.data.prepare import prepare
 from stripjax.evaluation.scores import MIN_SCORE, score
+from stripjax.models.architecture import Architecture
 from stripjax.training.loop import Loop
 from stripjax.training.run import start_jax
 from stripjax.training.setup import Setup
@@ -56,10 +58,14 @@ def mean_of_views(detector: Detector, samples: Any) -> dict[str, float]:
     return {key: round(float(np.mean([each[key] for each in summaries])), 4) for key in SCORES}
 
 
-def run(name: str, config: ConfigDict, workdir: Path) -> dict[str, Any]:
+def run(name: str, config: ConfigDict, workdir: Path, resnet: str | None) -> dict[str, Any]:
     check(config)
     start_jax()
-    setup = Setup.build(config, prepare(config.data, workdir), None)
+    data, model = prepare(config.data, workdir), None
+    if resnet:
+        body = Architecture(**{**config.model, "channels": 1})
+        model = ResNetStart(resnet, body, len(data.dataset.classes))
+    setup = Setup.build(config, data, model)
     setup.config.validate_every = setup.config.epochs  # so no epoch is picked for its luck
     with claim(workdir, setup):
         loop = Loop(setup, workdir, time.perf_counter())
@@ -70,7 +76,8 @@ def run(name: str, config: ConfigDict, workdir: Path) -> dict[str, Any]:
         for key, value in flatten(setup.config.to_dict()).items()
         if value != defaults[key] and not key.startswith("data.")
     }
-    return {"name": name, **scores, "parameters": loop.parameters, "settings": settings}
+    trial = {"name": name, **scores, "parameters": loop.parameters, "settings": settings}
+    return trial | ({"resnet": True} if resnet else {})
 
 
 def main() -> None:
@@ -81,6 +88,7 @@ def main() -> None:
         parser.add_argument(word)
     parser.add_argument("changes", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--like", choices=trials(), metavar="TRIAL", help="default: fast")
+    parser.add_argument("--resnet", metavar="FILE", help="see resnet_start.py")
     parser.add_argument("--out", type=Path, default=Path("runs/search"), help="holds the workdirs")
     args = parser.parse_intermixed_args()
     if args.name in trials():
@@ -93,7 +101,7 @@ def main() -> None:
             override(config, key, str(value))
         for key, _, value in (change.partition("=") for change in args.changes):
             override(config, key, value)
-        line = json.dumps(run(args.name, config, args.out / args.name))
+        line = json.dumps(run(args.name, config, args.out / args.name, args.resnet))
     except InputError as error:
         parser.error(str(error))
     with RECORD.open("a") as file:
