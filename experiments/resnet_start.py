@@ -44,7 +44,7 @@ class ResNetStart(nn.Module):
             params = {"scale": stored[f"{norm}.weight"], "bias": stored[f"{norm}.bias"]}
             batch_norm = BatchNorm(silu=False)
             if self.is_initializing():
-                self.put_variable("params", batch_norm.name, params)
+                self.put_variable("params", str(batch_norm.name), params)
             return batch_norm(x, train)
 
         def block(x: Array, name: str, stride: int = 1) -> Array:

@@ -55,8 +55,8 @@ def refused(command, caplog, tmp_path, monkeypatch):
         ("model.ghost=maybe", "model.ghost: cannot use"),
         ("model.pyramid=spp", "model.pyramid: 'spp' is not one of"),
         ("model.widths=(8,16)", "model.widths: needs 5"),
-        ("model.fusion=bifpn", "bifpn sums its inputs"),
-        ("model.bottom_up=False", "the last two of"),
+        ("model.fusion=weighted_last", "the pass that bottom_up adds"),
+        ("model.neck_widths=(64,128,256)", "the last two of"),
         ("augment.mosaic=2", "from 0 to 1"),
         ("optimiser.learning_rate=-1", "0 or more"),
         ("anchors.sizes=((1,2),)", "three levels"),
@@ -64,6 +64,11 @@ def refused(command, caplog, tmp_path, monkeypatch):
 )
 def test_settings(refused, steel, setting, cause):
     refused(cause, "train", "--config=demo", f"--config.data.path={steel}", f"--config.{setting}")
+
+
+def test_bifpn_with_widths_that_cannot_be_summed(refused):
+    widths = "--config.model.neck_widths=(32,128,128)"
+    refused("bifpn sums", "train", "--config=demo", "--config.model.fusion=bifpn", widths)
 
 
 @pytest.mark.parametrize(

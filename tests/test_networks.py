@@ -78,7 +78,7 @@ def test_the_default_architecture_is_the_base_config():
 def test_each_switch_makes_its_own_network_with_the_same_outputs():
     seen = set()
     for switch in [{}, *SWITCHES]:
-        levels, variables = shapes(Architecture(**NARROW, **switch), jnp.bfloat16)
+        levels, variables = shapes(Architecture(**NARROW | switch), jnp.bfloat16)
         wanted = [(2, 8, 20, 3, 10), (2, 4, 10, 3, 10), (2, 2, 5, 3, 10)]
         assert [level.shape for level in levels] == wanted, switch
         assert {leaf.dtype.name for leaf in jax.tree.leaves((levels, variables))} == {"float32"}
