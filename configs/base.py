@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict, FieldReference
 
 
-def _or_auto(default: int) -> FieldReference:
+def _or_auto(default: float) -> FieldReference:
     """A key that also takes "auto", for a value that follows from the training images."""
     return FieldReference(default, field_type=object)
 
@@ -98,6 +98,7 @@ def get_config() -> ConfigDict:
     optimiser.ema_ramp = 2000.0  # after update t the decay is ema_decay * (1 - exp(-t / ema_ramp))
 
     config.augment = augment = ConfigDict()
+    augment.strength = _or_auto(1.0)  # multiplies mixup, scale, translate, rotate and the HSV keys
     augment.mosaic = 1.0  # probability
     augment.mixup = 0.0  # the probability of blending in a second view
     augment.calm_share = 0.0  # this last share of the run has only flips, colour and SSIE

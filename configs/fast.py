@@ -24,15 +24,16 @@ def get_config() -> ConfigDict:
     optimiser.learning_rate = 0.005
     optimiser.schedule = "linear"
     optimiser.momentum = optimiser.warmup_momentum = 0.9
-    optimiser.weight_decay = 0.2
+    optimiser.weight_decay = 0.25
     optimiser.nominal_batch = 1
     optimiser.warmup_epochs = optimiser.warmup_bias_rate = 0.0
-    optimiser.ema_decay, optimiser.ema_ramp = 0.995, 200.0
-    config.augment.flip_vertical = 0.5
-    config.augment.scale = 0.1
-    config.augment.value = 0.15
-    config.augment.mosaic = 0.5
-    config.augment.calm_share = 0.25
+    optimiser.ema_decay, optimiser.ema_ramp = 0.999, 400.0
+    augment = config.augment
+    augment.strength = "auto"
+    augment.flip_vertical = 0.5
+    augment.mosaic = 0.5
+    augment.mixup = augment.scale = augment.value = 0.35
+    augment.calm_share = 0.2
     config.inference.border = 0
     config.inference.nms_iou = 0.5
     config.inference.votes = 8

@@ -5,7 +5,7 @@ import difflib
 import math
 import runpy
 from collections.abc import Callable, Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ _PACKAGE = Path(__file__).parent
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 AUTO = "auto"
-_ADAPTIVE = ("image_size", "model.channels", "epochs", "validate_every")
+_ADAPTIVE = ("image_size", "model.channels", "epochs", "validate_every", "augment.strength")
 
 Rule = tuple[str, Callable[[Any], bool]]
 
@@ -66,6 +66,7 @@ _RULES: dict[str, Rule] = {
     **{f"augment.{key}": _SHARE for key in ("translate", "hue", "saturation", "value")},
     **{f"augment.{key}": _SHARE for key in ("mixup", "calm_share", "transpose")},
     "augment.scale": _BELOW_ONE,
+    "augment.strength": ("from 0 to 1", lambda value: isinstance(value, Real) and value <= 1),
 }
 
 

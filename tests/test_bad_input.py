@@ -58,6 +58,8 @@ def refused(command, caplog, tmp_path, monkeypatch):
         ("model.fusion=weighted_last", "the pass that bottom_up adds"),
         ("model.neck_widths=(64,128,256)", "the last two of"),
         ("augment.mosaic=2", "from 0 to 1"),
+        ("augment.strength=1.5", "from 0 to 1"),
+        ("augment.strength=(1,)", "from 0 to 1"),
         ("optimiser.learning_rate=-1", "0 or more"),
         ("anchors.sizes=((1,2),)", "three levels"),
     ],

@@ -11,6 +11,7 @@ from processes import before_call
 
 import stripjax
 from stripjax import Detector, InputError, load_config, twin
+from stripjax.data.augment import Augmentation
 from stripjax.parity import compare_network
 from stripjax.training.adapt import adapted, fitting_size
 from stripjax.training.display import Display
@@ -52,6 +53,17 @@ def test_updates_grow_with_the_data_and_given_values_stay():
     config.epochs, config.image_size = 7, 64
     chosen = adapted(config, images(9, (200, 200), 20), grey=True)
     assert (chosen.epochs, chosen.image_size, chosen.model.channels) == (7, 64, 1)
+
+
+@pytest.mark.parametrize(("epochs", "share"), [(15, 0.25), (60, 1), (500, 1)])
+def test_a_short_run_gets_gentler_augmentation(epochs, share):
+    config = load_config("fast")
+    config.epochs = epochs
+    chosen = adapted(config, images(9, (200, 200), 20), grey=True)
+    used = Augmentation.from_config(chosen.augment, (192, 192))
+    for key in ("mixup", "scale", "translate", "value"):
+        assert getattr(used, key) == pytest.approx(share * config.augment[key])
+    assert (used.mosaic, used.flip_vertical) == (config.augment.mosaic, 0.5)
 
 
 def test_info_describes_the_network_for_the_given_images(command, tmp_path):

@@ -20,11 +20,12 @@ from stripjax.data.images import FILL
 from stripjax.data.order import TILES, Plan
 from stripjax.data.sources import Source
 from stripjax.data.ssie import SSIE, Variant, draw_variant
-from stripjax.ops.control import map_rows
+from stripjax.ops.control import choose, map_rows
 from stripjax.ops.sampling import sample_bilinear
 
 # What a box needs, after clipping, to remain a target.
 MIN_SIDE, MAX_ASPECT, MIN_VISIBLE = 2, 100, 0.1
+_SCALED_BY_STRENGTH = ("mixup", "scale", "translate", "rotate", "hue", "saturation", "value")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,9 @@ class Augmentation:
 
     @classmethod
     def from_config(cls, section: Any, shape: tuple[int, int]) -> "Augmentation":
-        return cls(shape, **{**section, "ssie": SSIE(**section["ssie"])})
+        values = {**section, "ssie": SSIE(**section["ssie"])}
+        strength = values.pop("strength")
+        return cls(shape, **values | {key: strength * values[key] for key in _SCALED_BY_STRENGTH})
 
 
 class Batch(NamedTuple):
@@ -84,8 +87,13 @@ def _augment_one(settings: Augmentation, sources: Source, plan: Plan) -> Batch:
         sources, indices, variants = jax.tree.map(
             lambda array: array[::-1], (sources, plan.indices, plan.variants)
         )
-        other = _view(settings, sources, plan._replace(indices=indices, variants=variants), key)
-        other = other._replace(valid=other.valid & mixed, boxes=other.boxes * mixed)
+        other = choose(
+            mixed,
+            lambda: _view(
+                settings, sources, plan._replace(indices=indices, variants=variants), key
+            ),
+            lambda: jax.tree.map(jnp.zeros_like, view),
+        )
         image = view.images + mixed * (0.4 + 0.2 * draws[1]) * (other.images - view.images)
         view = Batch(image, *map(jnp.concatenate, zip(view[1:], other[1:], strict=True)))
     return view._replace(images=jnp.round(view.images).astype(jnp.uint8))

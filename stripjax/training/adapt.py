@@ -23,6 +23,7 @@ AREAS = (192**2, 640**2)  # shrinking for large boxes stops at the first; none e
 EPOCHS_BY_ROOT = 5700  # over the root of the image count, so that updates grow with that root
 MIN_EPOCHS = 10
 VALIDATIONS = 20
+FULL_STRENGTH_EPOCHS = 60  # a shorter run overfits less, and learns sooner from easy views
 
 # What stands in where a command is given no data.
 _LIKE_NEU_DET = [Sample("", Path(), (200, 200), np.array([[0, 0, 20, 60]]), np.zeros(1))] * 1439
@@ -52,12 +53,14 @@ def adapted(config: ConfigDict, samples: Sequence[Sample], grey: bool) -> Config
         config.epochs = max(MIN_EPOCHS, round(EPOCHS_BY_ROOT / math.sqrt(len(samples))))
     if "validate_every" in keys:
         config.validate_every = math.ceil(config.epochs / VALIDATIONS)
+    if "augment.strength" in keys:
+        config.augment.strength = round(min(1.0, config.epochs / FULL_STRENGTH_EPOCHS), 2)
     return config
 
 
 def adapted_to_path(config: ConfigDict) -> ConfigDict:
     """`adapted` to the images at `data.path`, or without any, to images like NEU-DET's."""
-    if not (config.data.path and set(automatic(config)) - {"validate_every"}):
+    if not (config.data.path and set(automatic(config)) - {"validate_every", "augment.strength"}):
         return adapted(config, _LIKE_NEU_DET, grey=True)
     with TemporaryDirectory() as scratch:
         data = prepare(config.data, Path(scratch))

@@ -1,0 +1,33 @@
+"""The race's table and plot, and the docs that quote the race and the search."""
+
+import json
+
+from helpers import ROOT
+from PIL import Image
+
+from experiments.benchmark import race
+
+
+def made_up(name, seconds, score):
+    test = dict(zip(race.SCORES, (score, score / 2, score + 0.01, 0.3), strict=True))
+    return {"name": name, "seconds": seconds, "test": test, "curve": [[9, 0, 0], [seconds, 1, 0.5]]}
+
+
+def test_runs_are_averaged_by_name_and_flips_are_apart(tmp_path):
+    runs = [made_up("fast", 60, 0.7), made_up("yolo11n-20", 900, 0.5), made_up("fast", 180, 0.8)]
+    runs[0]["test_with_flips"] = made_up("", 0, 0.9)["test"]
+    assert race.table(runs).splitlines()[2:] == [
+        "| `fast` | 2 | 2.0 ± 1.4 | 75.0 ± 7.1 | 37.5 ± 3.5 | 76.0 ± 7.1 | 30.0 ± 0.0 |",
+        "| `yolo11n-20` | 1 | 15.0 | 50.0 | 25.0 | 51.0 | 30.0 |",
+        "| `fast`, `--flips` | 1 | 1.0 | 90.0 | 45.0 | 91.0 | 30.0 |",
+    ]
+    race.plot(runs, tmp_path / "race.png")
+    assert Image.open(tmp_path / "race.png").size == (1000, 400)
+
+
+def test_the_docs_quote_the_recorded_races():
+    records = list((ROOT / "experiments" / "results").glob("race-*.jsonl"))
+    assert records
+    for record in records:
+        runs = list(map(json.loads, record.read_text().splitlines()))
+        assert race.table(runs) in (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
