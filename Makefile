@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 # JAX's CUDA 13 build needs driver 580 or later. Override with CUDA=cuda12, or CUDA= for none.

@@ -3,43 +3,41 @@
 A box is (x1, y1, x2, y2) on the last axis, in continuous pixels: an image spans (0, 0, W, H).
 """
 
-from typing import Any, TypeVar
-
-Boxes = TypeVar("Boxes", bound=Any)
+from typing import Any
 
 
-def from_centres(centres: Boxes, sizes: Boxes) -> Boxes:
+def from_centres[Boxes: Any](centres: Boxes, sizes: Boxes) -> Boxes:
     """Joins (x, y) centres and (width, height) sizes into boxes."""
     xp = centres.__array_namespace__()
     return xp.concat([centres - sizes / 2, centres + sizes / 2], axis=-1)
 
 
-def from_corner_sizes(xywh: Boxes) -> Boxes:
+def from_corner_sizes[Boxes: Any](xywh: Boxes) -> Boxes:
     """Converts COCO's (x1, y1, width, height) to boxes."""
     xp = xywh.__array_namespace__()
     return xp.concat([xywh[..., :2], xywh[..., :2] + xywh[..., 2:]], axis=-1)
 
 
-def centres(boxes: Boxes) -> Boxes:
+def centres[Boxes: Any](boxes: Boxes) -> Boxes:
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
-def sizes(boxes: Boxes) -> Boxes:
+def sizes[Boxes: Any](boxes: Boxes) -> Boxes:
     return boxes[..., 2:] - boxes[..., :2]
 
 
-def area(boxes: Boxes) -> Boxes:
+def area[Boxes: Any](boxes: Boxes) -> Boxes:
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
-def rescale(boxes: Boxes, factor_xy: Any) -> Boxes:
+def rescale[Boxes: Any](boxes: Boxes, factor_xy: Any) -> Boxes:
     """Multiplies x and y by the two factors."""
     xp = boxes.__array_namespace__()
     factor = xp.asarray(factor_xy, dtype=boxes.dtype)
     return boxes * xp.broadcast_to(xp.concat([factor, factor], axis=-1), boxes.shape)
 
 
-def clip(boxes: Boxes, window: Any) -> Boxes:
+def clip[Boxes: Any](boxes: Boxes, window: Any) -> Boxes:
     """Confines boxes to the box `window`; one wholly outside is left with no area."""
     xp = boxes.__array_namespace__()
     window = xp.broadcast_to(xp.asarray(window, dtype=boxes.dtype), boxes.shape)
@@ -49,7 +47,7 @@ def clip(boxes: Boxes, window: Any) -> Boxes:
     )
 
 
-def transform(boxes: Boxes, matrix: Boxes) -> Boxes:
+def transform[Boxes: Any](boxes: Boxes, matrix: Boxes) -> Boxes:
     """The upright boxes around (N, 4) `boxes` after a 3x3 affine map."""
     linear, shift = matrix[None, :2, :2], matrix[None, :2, 2]
     # Sums of products, not matrix products, which GPUs round to 10 bits.
@@ -57,7 +55,7 @@ def transform(boxes: Boxes, matrix: Boxes) -> Boxes:
     return from_centres(moved, (abs(linear) * sizes(boxes)[:, None, :]).sum(-1))
 
 
-def iou(a: Boxes, b: Boxes) -> Boxes:
+def iou[Boxes: Any](a: Boxes, b: Boxes) -> Boxes:
     """Intersection over union, broadcast over leading axes; 0 where both boxes are empty."""
     xp = a.__array_namespace__()
     width = xp.minimum(a[..., 2], b[..., 2]) - xp.maximum(a[..., 0], b[..., 0])
@@ -66,7 +64,7 @@ def iou(a: Boxes, b: Boxes) -> Boxes:
     return shared / xp.maximum(area(a) + area(b) - shared, 1e-12)
 
 
-def side_ratio(a: Boxes, b: Boxes) -> Boxes:
+def side_ratio[Boxes: Any](a: Boxes, b: Boxes) -> Boxes:
     """The largest factor by which a side differs, between (width, height) pairs; 1 or more."""
     xp = a.__array_namespace__()
     ratio = xp.maximum(a / b, b / a)

@@ -5,7 +5,7 @@ All hosts must make the same calls in the same order, from the thread that train
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,8 +13,6 @@ from flax.serialization import msgpack_restore, msgpack_serialize
 from jax.experimental import multihost_utils
 
 from stripjax.errors import InputError, TrainingError
-
-Item = TypeVar("Item")
 
 _CHUNK = 2**16  # messages travel in pieces of one size, so that only one program is compiled
 
@@ -64,7 +62,9 @@ def on_first(action: Callable[[], Any]) -> Any:
     return gather(result)[0]
 
 
-def share_out(work: Callable[[Sequence[Item]], list[Any]], items: Sequence[Item]) -> list[Any]:
+def share_out[Item](
+    work: Callable[[Sequence[Item]], list[Any]], items: Sequence[Item]
+) -> list[Any]:
     """Gives each item to exactly one host, and every host all the results, in the items' order."""
     host, count = jax.process_index(), jax.process_count()
     with together():

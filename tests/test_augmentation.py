@@ -23,7 +23,7 @@ SSIE = ("crop", "translate", "brightness", "noise", "rotate", "mirror", "cutout"
 
 def settings(shape=SHAPE, ssie=(), **values):
     """Only the named operations are on."""
-    section = dict.fromkeys(load_config("base").augment.keys(), 0.0) | values
+    section = dict.fromkeys(load_config("base").augment.keys(), 0.0) | {"strength": 1} | values
     section["ssie"] = {name: float(name in ssie) for name in SSIE} | {"copies": 3 * bool(ssie)}
     return Augmentation.from_config(section, shape)
 

@@ -1,10 +1,6 @@
 """Reductions over the devices that share a batch."""
 
-from typing import TypeVar
-
 from jax import lax
-
-Tree = TypeVar("Tree")
 
 BATCH_AXIS = "batch"
 
@@ -17,5 +13,5 @@ def device_count() -> int:
         return 1
 
 
-def sum_over_devices(tree: Tree) -> Tree:
+def sum_over_devices[Tree](tree: Tree) -> Tree:
     return lax.psum(tree, BATCH_AXIS) if device_count() > 1 else tree

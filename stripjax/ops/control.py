@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +10,17 @@ from jax import Array, lax
 
 from stripjax.runtime import on_cpu
 
-Tree = TypeVar("Tree")
 
-
-def choose(condition: Array, if_true: Callable[[], Tree], if_false: Callable[[], Tree]) -> Tree:
+def choose[Tree](
+    condition: Array, if_true: Callable[[], Tree], if_false: Callable[[], Tree]
+) -> Tree:
     """A branch on a CPU. A GPU computes both, since a branch would make the host wait for it."""
     if on_cpu():
         return lax.cond(condition, if_true, if_false)
     return jax.tree.map(partial(jnp.where, condition), if_true(), if_false())
 
 
-def map_rows(function: Callable[..., Tree], *trees: Any) -> Tree:
+def map_rows[Tree](function: Callable[..., Tree], *trees: Any) -> Tree:
     """`vmap`, as a loop on a CPU.
 
     One row's work stays in the cache there, and XLA cannot repeat it in each user of the result.
