@@ -7,9 +7,10 @@ import jax
 from jax.extend.backend import get_compile_options
 from platformdirs import user_cache_dir
 
-# Before JAX 0.12, YNNPACK runs narrow convolutions on one core, and Eigen is the faster.
+# Eigen's convolutions are faster than YNNPACK's, whose kernel gradients take twice as long.
 # Do not add xla_cpu_prefer_vector_width=512: under JAX 0.10.2 it makes arctan return garbage.
 _CPU_FLAG = "--xla_cpu_experimental_ynn_fusion_type=-individual_convolution"
+_LAST_WITH_FLAG = (0, 12, 2)  # as far as is known: XLA aborts at a flag that it lacks
 
 
 def configure() -> None:
@@ -22,10 +23,10 @@ def configure() -> None:
         jax.config.update("jax_compilation_cache_dir", user_cache_dir("stripjax"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     given = os.environ.get("XLA_FLAGS", "")
-    if jax.__version_info__ < (0, 12) and not os.path.isfile(given):  # it may name a file of flags
+    if jax.__version_info__ <= _LAST_WITH_FLAG and not os.path.isfile(given):  # a file of flags
         os.environ["XLA_FLAGS"] = f"{_CPU_FLAG} {given}"
         get_compile_options(1, 1)  # makes XLA read it
-        os.environ["XLA_FLAGS"] = given  # any other XLA would abort at a flag that it lacks
+        os.environ["XLA_FLAGS"] = given  # for any other XLA, such as TensorFlow's
 
 
 def on_cpu() -> bool:

@@ -125,7 +125,7 @@ def test_tuning_keeps_the_users_flags_and_loads_no_pytorch():
     )
     said = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert said[:3] == ["3", "--xla_force_host_platform_device_count=3", "False"]
-    assert said[3] == str(jax.__version_info__ >= (0, 12))
+    assert said[3] == str(jax.__version_info__ > (0, 12, 2))
 
 
 def test_the_benchmark_runs_its_contenders_and_reports_one_that_fails(steel, run, tmp_path):

@@ -190,11 +190,13 @@ def _render(
     width, height = per_pixel(sources.size)
     shown = within(per_pixel(layout.windows), x, y) & within((0, 0, width, height), u, v)
     _, stored_height, stored_width, channels = sources.image.shape
-    image = sample_bilinear(
-        sources.image.reshape(1, -1, stored_width, channels),
+    places = (
         (jnp.clip(v - 0.5, 0, height - 1) + tile * stored_height)[None],
         jnp.clip(u - 0.5, 0, width - 1)[None],
-    )[0]
+    )
+    # Nothing that is fused with a gather is vectorised on a CPU.
+    apart, stacked = lax.optimization_barrier, sources.image.reshape(1, -1, stored_width, channels)
+    image = apart(sample_bilinear(stacked, *apart(places)))[0]
     if variants is not None:
         gain, noise = per_pixel(jnp.stack([variants.gain, variants.noise], axis=1))
         grain = noise * jax.random.normal(key, shape, jnp.float32)

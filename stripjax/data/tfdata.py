@@ -16,6 +16,7 @@ from stripjax.data.sources import Source, Sources
 from stripjax.errors import InputError
 
 tf.config.set_visible_devices([], "GPU")
+_as_written = tf.autograph.experimental.do_not_convert
 
 
 def _from_numpy(function: Callable[[int], Any], like: Any) -> Callable[[tf.Tensor], Any]:
@@ -26,7 +27,7 @@ def _from_numpy(function: Callable[[int], Any], like: Any) -> Callable[[tf.Tenso
         results = tf.numpy_function(lambda n: list(function(int(n))), [number], types, False)
         return type(like)(*map(tf.ensure_shape, results, [array.shape for array in like]))
 
-    return tf.autograph.experimental.do_not_convert(call)
+    return _as_written(call)
 
 
 class TfDataPipeline:
@@ -47,7 +48,7 @@ class TfDataPipeline:
         parallel = {"num_parallel_calls": tf.data.AUTOTUNE, "deterministic": True}
         plans = tf.data.Dataset.range(start, stop)
         plans = plans.map(_from_numpy(self._order.plan, self._order.plan(start)))
-        indices = plans.map(lambda plan: tf.reshape(plan.indices, [-1])).unbatch()
+        indices = plans.map(_as_written(lambda plan: tf.reshape(plan.indices, [-1]))).unbatch()
         sources = indices.map(_from_numpy(self._load, self._sources.blank()), **parallel)
         sources = sources.batch(TILES, drop_remainder=True)
         feeds = tf.data.Dataset.zip(sources.batch(self._order.rows, True), plans)
@@ -55,7 +56,7 @@ class TfDataPipeline:
             converted = jax2tf.convert(
                 self._augment, with_gradient=False, native_serialization_platforms=["cpu"]
             )
-            feeds = feeds.map(tf.autograph.experimental.do_not_convert(converted), **parallel)
+            feeds = feeds.map(_as_written(converted), **parallel)
         for feed in feeds.prefetch(2).as_numpy_iterator():
             if self._failure:
                 raise self._failure
