@@ -44,7 +44,7 @@ PEERS: dict[str, dict[str, Any]] = {
     "yolo11n-20": _SHORT,
     "yolo11n-20-tuned": _SHORT | _TUNED,
     "yolo11n-100-tuned": _SHORT | _TUNED | {"epochs": 100, "close_mosaic": 10},
-    "yolo11n-640": {"model": "yolo11n.yaml", "imgsz": 640, "epochs": 100},
+    "yolo11n-640": {"model": "yolo11n.yaml", "imgsz": 640, "epochs": 100, "batch": 64},
 }
 
 
