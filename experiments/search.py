@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -26,6 +27,7 @@ from stripjax.data.dataset import Sample
 from stripjax.data.images import read_image
 from stripjax.data.prepare import prepare
 from stripjax.evaluation.scores import MIN_SCORE, score
+from stripjax.inference.model_file import model_path, read_model
 from stripjax.models.architecture import Architecture
 from stripjax.training.loop import Loop
 from stripjax.training.run import start_jax
@@ -58,7 +60,26 @@ def mean_of_views(detector: Detector, samples: Any) -> dict[str, float]:
     return {key: round(float(np.mean([each[key] for each in summaries])), 4) for key in SCORES}
 
 
-def run(name: str, config: ConfigDict, workdir: Path, resnet: str | None) -> dict[str, Any]:
+def rescored(workdir: Path, setup: Setup) -> dict[str, dict[str, float]]:
+    """The scores of the same weights without voting, with a border, and with flips."""
+    (usual, variables), replace = read_model(model_path(workdir)), dataclasses.replace
+    ways = {
+        "no_votes": replace(usual, votes=0),
+        "border": replace(usual, preprocessing=replace(usual.preprocessing, border=16)),
+        "flips": usual,
+    }
+    return {
+        way: mean_of_views(
+            Detector(setup.step.model, how, variables, "auto", jax.devices()[:1], way == "flips"),
+            setup.data.splits["val"],
+        )
+        for way, how in ways.items()
+    }
+
+
+def run(
+    name: str, config: ConfigDict, workdir: Path, resnet: str | None, rescore: bool
+) -> dict[str, Any]:
     check(config)
     start_jax()
     data, model = prepare(config.data, workdir), None
@@ -77,6 +98,7 @@ def run(name: str, config: ConfigDict, workdir: Path, resnet: str | None) -> dic
         if value != defaults[key] and not key.startswith("data.")
     }
     trial = {"name": name, **scores, "parameters": loop.parameters, "settings": settings}
+    trial |= rescored(workdir, setup) if rescore else {}
     return trial | ({"resnet": True} if resnet else {})
 
 
@@ -89,6 +111,7 @@ def main() -> None:
     parser.add_argument("changes", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--like", choices=trials(), metavar="TRIAL", help="default: fast")
     parser.add_argument("--resnet", metavar="FILE", help="see resnet_start.py")
+    parser.add_argument("--rescore", action="store_true", help="also by other inference settings")
     parser.add_argument("--out", type=Path, default=Path("runs/search"), help="holds the workdirs")
     args = parser.parse_intermixed_args()
     if args.name in trials():
@@ -101,7 +124,7 @@ def main() -> None:
             override(config, key, str(value))
         for key, _, value in (change.partition("=") for change in args.changes):
             override(config, key, value)
-        line = json.dumps(run(args.name, config, args.out / args.name, args.resnet))
+        line = json.dumps(run(args.name, config, args.out / args.name, args.resnet, args.rescore))
     except InputError as error:
         parser.error(str(error))
     with RECORD.open("a") as file:

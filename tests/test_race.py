@@ -5,6 +5,7 @@ import json
 from helpers import ROOT
 from PIL import Image
 
+from experiments import ingredients, search
 from experiments.benchmark import race
 
 
@@ -31,3 +32,20 @@ def test_the_docs_quote_the_recorded_races():
     for record in records:
         runs = list(map(json.loads, record.read_text().splitlines()))
         assert race.table(runs) in (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+
+
+def test_the_docs_quote_the_recorded_ingredients():
+    assert ingredients.table(search.trials()) in (ROOT / "docs/results.md").read_text("utf-8")
+
+
+def test_ingredients_are_grouped_by_change():
+    def scores(share):
+        return {"map50": share, "map50_95": share / 2}
+
+    again = dict.fromkeys(ingredients.RESCORED, scores(0.5))
+    trials = {"fast-seed0": scores(0.7) | again, "fast-seed1": scores(0.8) | again}
+    rows = ingredients.table(trials | {"no-calm-seed4": scores(0.6), "sgd": scores(0.1)})
+    assert "| `fast` | 2 | 75.0 ± 7.1 | 37.5 ± 3.5 |" in rows
+    assert "| No calm end | 1 | 60.0 | 30.0 |" in rows
+    assert "| SGD in place of Muon | 0 | not run | not run |" in rows
+    assert "| No box voting | 2 | 50.0 ± 0.0 | 25.0 ± 0.0 |" in rows
