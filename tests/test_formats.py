@@ -3,6 +3,7 @@
 `formats/v1.zip` is the workdir of `squares_config`, interrupted in its last epoch.
 `formats/v1-torch.pt` is its model, exported for PyTorch.
 `formats/v2-checkpoint.zip` is the checkpoint of that run one step later.
+`formats/v2-model-v3-checkpoint.zip` is the workdir of a narrow `fast`, interrupted likewise.
 """
 
 import hashlib
@@ -12,9 +13,10 @@ import shutil
 import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
-from helpers import ROOT, square, squares_config
+from helpers import ROOT, history, square, squares_config
 
 import stripjax
+from stripjax.config import flatten, override
 from stripjax.data.prepare import prepare
 from stripjax.models.architecture import Architecture
 from stripjax.models.network import Network
@@ -48,6 +50,24 @@ def test_a_checkpoint_resumes_as_it_did(version_1, version, step, tmp_path, caps
     last = json.loads((version_1 / "metrics.jsonl").read_text().splitlines()[59])
     expected = json.loads((version_1 / "expected.json").read_text())["last_loss"]
     assert last["loss"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_version_2_model_and_its_version_3_checkpoint(tmp_path, capsys):
+    run = tmp_path / "run"
+    shutil.unpack_archive(ROOT / "tests/formats/v2-model-v3-checkpoint.zip", run)
+    expected = json.loads((run / "expected.json").read_text())
+    found = stripjax.Detector.load(run)(square(5)[0], 0.01).to_json()[0]
+    assert found["label"] == expected["detection"]["label"]
+    assert found["box"] == pytest.approx(expected["detection"]["box"], abs=0.01)
+    assert found["score"] == pytest.approx(expected["detection"]["score"], abs=1e-4)
+
+    config = stripjax.load_config("base")
+    for key, value in flatten(json.loads((run / "config.json").read_text())).items():
+        override(config, key, str(value))
+    config.data.path = squares_config(tmp_path / "data").data.path
+    stripjax.train(config, run)
+    assert "Resuming in epoch 41, after step 3 of 8" in capsys.readouterr().err
+    assert history(run)[-1]["loss"] == pytest.approx(expected["last_loss"], rel=1e-3)
 
 
 def test_every_array_of_a_version_1_optimiser_finds_its_place(version_1, tmp_path):

@@ -116,7 +116,11 @@ def table(runs: list[Run]) -> str:
     ]
     for part, suffix in (("test", ""), ("test_with_flips", ", `--flips`")):
         for name, group in _by_name([run for run in runs if part in run]).items():
-            cells = [f"`{name}`{suffix}", str(len(group)), spread([r["seconds"] / 60 for r in group])]
+            cells = [
+                f"`{name}`{suffix}",
+                str(len(group)),
+                spread([r["seconds"] / 60 for r in group]),
+            ]
             cells += [spread([100 * run[part][key] for run in group]) for key in SCORES]
             lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
