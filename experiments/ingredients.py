@@ -47,13 +47,10 @@ def table(recorded: dict[str, dict[str, Any]]) -> str:
     rows |= {title: [trial[key] for trial in runs["fast"]] for key, title in RESCORED.items()}
     lines = ["| Change | Seeds | mAP50 | mAP50-95 |", "|---|--:|--:|--:|"]
     for title, group in rows.items():
-        cells = [per_cent([each[key] for each in group]) for key in ("map50", "map50_95")]
-        lines.append(f"| {' | '.join([title, str(len(group)), *cells])} |")
+        if group:
+            cells = [spread([100 * run[key] for run in group]) for key in ("map50", "map50_95")]
+            lines.append(f"| {' | '.join([title, str(len(group)), *cells])} |")
     return "\n".join(lines)
-
-
-def per_cent(shares: list[float]) -> str:
-    return spread([100 * share for share in shares]) if shares else "not run"
 
 
 def main() -> None:
@@ -63,6 +60,7 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("splits")
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
+    parser.add_argument("--only", nargs="+", choices=CHANGES, default=list(CHANGES))
     parser.add_argument("--jobs", type=int, default=1, help="runs at once; they divide the cores")
     args = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))
@@ -83,7 +81,7 @@ def main() -> None:
         finally:
             free.put(mine)
 
-    wanted = [(k, s) for s in args.seeds for k in CHANGES if f"{k}-seed{s}" not in trials()]
+    wanted = [(k, s) for s in args.seeds for k in args.only if f"{k}-seed{s}" not in trials()]
     with ThreadPoolExecutor(args.jobs) as pool:
         for running in [pool.submit(run, *each) for each in wanted]:
             running.result()

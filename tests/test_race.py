@@ -47,5 +47,5 @@ def test_ingredients_are_grouped_by_change():
     rows = ingredients.table(trials | {"no-calm-seed4": scores(0.6), "sgd": scores(0.1)})
     assert "| `fast` | 2 | 75.0 ± 7.1 | 37.5 ± 3.5 |" in rows
     assert "| No calm end | 1 | 60.0 | 30.0 |" in rows
-    assert "| SGD in place of Muon | 0 | not run | not run |" in rows
+    assert "SGD" not in rows
     assert "| No box voting | 2 | 50.0 ± 0.0 | 25.0 ± 0.0 |" in rows
