@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from experiments.benchmark import workspace
 from experiments.benchmark.machine import ROOT, describe, environment
@@ -140,9 +141,11 @@ def plot(runs: list[Run], path: Path) -> None:
                 )
         axes.set(xscale="log", xlabel="Minutes since the command started", ylim=(0, None))
         axes.set_ylabel(f"Validation {title}")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
         axes.grid(alpha=0.3, which="both")
-    axes.legend(loc="lower right")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=6)
     figure.savefig(path, dpi=100)
 
 
