@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from queue import Queue
 from typing import Any
 
-from experiments.benchmark.race import spread
+from experiments.benchmark.tables import markdown, spread
 from experiments.search import trials
 
 EPOCHS = 20
@@ -43,14 +43,14 @@ def table(recorded: dict[str, dict[str, Any]]) -> str:
         key: [trial for name, trial in recorded.items() if name.rpartition("-seed")[0] == key]
         for key in CHANGES
     }
-    rows = {CHANGES[key][0]: group for key, group in runs.items()}
-    rows |= {title: [trial[key] for trial in runs["fast"]] for key, title in RESCORED.items()}
-    lines = ["| Change | Seeds | mAP50 | mAP50-95 |", "|---|--:|--:|--:|"]
-    for title, group in rows.items():
+    groups = {CHANGES[key][0]: group for key, group in runs.items()}
+    groups |= {title: [trial[key] for trial in runs["fast"]] for key, title in RESCORED.items()}
+    rows = []
+    for title, group in groups.items():
         if group:
-            cells = [spread([100 * run[key] for run in group]) for key in ("map50", "map50_95")]
-            lines.append(f"| {' | '.join([title, str(len(group)), *cells])} |")
-    return "\n".join(lines)
+            scores = [spread([100 * run[key] for run in group]) for key in ("map50", "map50_95")]
+            rows.append([title, str(len(group)), *scores])
+    return markdown(["Change", "Seeds", "mAP50", "mAP50-95"], rows, 1)
 
 
 def main() -> None:
@@ -81,7 +81,8 @@ def main() -> None:
         finally:
             free.put(mine)
 
-    wanted = [(k, s) for s in args.seeds for k in args.only if f"{k}-seed{s}" not in trials()]
+    recorded = trials()
+    wanted = [(k, s) for s in args.seeds for k in args.only if f"{k}-seed{s}" not in recorded]
     with ThreadPoolExecutor(args.jobs) as pool:
         for running in [pool.submit(run, *each) for each in wanted]:
             running.result()

@@ -22,6 +22,7 @@ from matplotlib.ticker import LogLocator
 
 from experiments.benchmark import workspace
 from experiments.benchmark.machine import ROOT, describe, environment
+from experiments.benchmark.tables import markdown, spread
 from stripjax.evaluation.evaluate import evaluate_predictions
 from stripjax.files import read_json
 
@@ -105,26 +106,16 @@ def _by_name(runs: list[Run]) -> dict[str, list[Run]]:
     return groups
 
 
-def spread(values: list[float]) -> str:
-    return f"{np.mean(values):.1f}" + (f" ± {np.std(values, ddof=1):.1f}" if values[1:] else "")
-
-
 def table(runs: list[Run]) -> str:
     """Means over seeds of the test scores, in per cent, with their standard deviations."""
-    lines = [
-        "| Run | Seeds | Minutes | mAP50 | mAP50-95 | YOLOv5 mAP50 | YOLOv5 mAP50-95 |",
-        "|---|--:|--:|--:|--:|--:|--:|",
-    ]
+    header = ["Run", "Seeds", "Minutes", "mAP50", "mAP50-95", "YOLOv5 mAP50", "YOLOv5 mAP50-95"]
+    rows = []
     for part, suffix in (("test", ""), ("test_with_flips", ", `--flips`")):
         for name, group in _by_name([run for run in runs if part in run]).items():
-            cells = [
-                f"`{name}`{suffix}",
-                str(len(group)),
-                spread([r["seconds"] / 60 for r in group]),
-            ]
-            cells += [spread([100 * run[part][key] for run in group]) for key in SCORES]
-            lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+            minutes = spread([run["seconds"] / 60 for run in group])
+            scores = [spread([100 * run[part][key] for run in group]) for key in SCORES]
+            rows.append([f"`{name}`{suffix}", str(len(group)), minutes, *scores])
+    return markdown(header, rows, 1)
 
 
 def plot(runs: list[Run], path: Path) -> None:

@@ -33,7 +33,14 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
 
 
-def _table(header: list[str], rows: list[list[str]], words: int) -> str:
+def spread(values: list[float]) -> str:
+    """The mean, with the standard deviation if there are several."""
+    deviation = f" ± {statistics.stdev(values):.1f}" if values[1:] else ""
+    return f"{statistics.mean(values):.1f}{deviation}"
+
+
+def markdown(header: list[str], rows: list[list[str]], words: int) -> str:
+    """A table whose first `words` columns are text, and the rest numbers."""
     rule = ["---"] * words + ["--:"] * (len(header) - words)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
 
@@ -65,7 +72,7 @@ def _section(name: str, cases: list[Row]) -> str:
             ]
             rows.append(cells + [_COLUMNS[k][1](result[k]) if result.get(k) else "" for k in keys])
     header = ["Case", "Contender", unit, "Range", "Lead", *(_COLUMNS[key][0] for key in keys)]
-    return f"### {heading}\n\n{_table(header, rows, 2)}"
+    return f"### {heading}\n\n{markdown(header, rows, 2)}"
 
 
 def _roofline(cases: list[Row]) -> str:
@@ -85,7 +92,7 @@ def _roofline(cases: list[Row]) -> str:
         "H100 memory, ms",
         "Measured here, ms",
     ]
-    return f"### Roofline\n\n{_table(header, rows, 1)}"
+    return f"### Roofline\n\n{markdown(header, rows, 1)}"
 
 
 def render(report: Row) -> str:
