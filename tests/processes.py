@@ -67,6 +67,17 @@ def before_call(owner, name, number, action, set_attribute=setattr):
     set_attribute(owner, name, cued)
 
 
+def wait_for_each_save(recorder_class):
+    """Or the speed of the disk would decide which checkpoints exist at a given step."""
+    save = recorder_class.save
+
+    def save_and_wait(self, snapshot):
+        save(self, snapshot)
+        self.wait()
+
+    recorder_class.save = save_and_wait
+
+
 def main():
     from helpers import Small
 
@@ -84,6 +95,8 @@ def main():
         owners |= {"checkpoints": checkpoints, "recorder": recorder}
         send = lambda: os.kill(os.getpid(), signal.Signals[name])  # noqa: E731
         before_call(owners[owner], attribute, int(number), send)
+        if owner == "Display":
+            wait_for_each_save(recorder.Recorder)
 
     run.train = partial(run.train, model=Small(2))
 
