@@ -84,8 +84,7 @@ def main() -> None:
     recorded = trials()
     wanted = [(k, s) for s in args.seeds for k in args.only if f"{k}-seed{s}" not in recorded]
     with ThreadPoolExecutor(args.jobs) as pool:
-        for running in [pool.submit(run, *each) for each in wanted]:
-            running.result()
+        list(pool.map(lambda each: run(*each), wanted))  # a failure cancels the trials that wait
     print(table(trials()))
 
 

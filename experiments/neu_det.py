@@ -12,6 +12,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from stripjax.evaluation.scores import MEAN_APS
+
 TRAIN = Path(__file__).parent.parent / "train.py"
 NETWORKS = {"yolov5s": "YOLOv5s", "cgnet": "CG-Net", "fpd": "YOLOv5s-FPD"}
 SETTINGS = {"short": {"image_size": 224, "batch_size": 16, "epochs": 20}, "paper": {}}
@@ -20,8 +22,7 @@ HEADER = "| Network | mAP50 | mAP50-95 | YOLOv5 mAP50 | YOLOv5 mAP50-95 |\n|---|
 
 def row(network: str, workdir: Path) -> str:
     results = json.loads((workdir / "results.json").read_bytes())
-    scores = ("map50", "map50_95", "yolov5_map50", "yolov5_map50_95")
-    cells = [NETWORKS[network], *(f"{results['test'][key]:.3f}" for key in scores)]
+    cells = [NETWORKS[network], *(f"{results['test'][key]:.3f}" for key in MEAN_APS)]
     return f"| {' | '.join(cells)} |"
 
 

@@ -26,7 +26,7 @@ from stripjax.config import check, flatten, override
 from stripjax.data.dataset import Sample
 from stripjax.data.images import read_image
 from stripjax.data.prepare import prepare
-from stripjax.evaluation.scores import MIN_SCORE, score
+from stripjax.evaluation.scores import MEAN_APS, MIN_SCORE, score
 from stripjax.inference.model_file import model_path, read_model
 from stripjax.models.architecture import Architecture
 from stripjax.training.loop import Loop
@@ -35,7 +35,6 @@ from stripjax.training.setup import Setup
 from stripjax.training.workdir import claim
 
 RECORD = Path(__file__).parent / "results" / "search.jsonl"
-SCORES = ("map50", "map50_95", "yolov5_map50", "yolov5_map50_95")
 
 
 def trials() -> dict[str, dict[str, Any]]:
@@ -57,7 +56,7 @@ def mean_of_views(detector: Detector, samples: Any) -> dict[str, float]:
         found = detector([image[::y, ::x].copy() for image in images], MIN_SCORE)
         truth = [_mirrored(sample, x, y) for sample in samples]
         summaries.append(score(truth, found, detector.classes).summary)
-    return {key: round(float(np.mean([each[key] for each in summaries])), 4) for key in SCORES}
+    return {key: round(float(np.mean([each[key] for each in summaries])), 4) for key in MEAN_APS}
 
 
 def rescored(workdir: Path, setup: Setup) -> dict[str, dict[str, float]]:

@@ -7,10 +7,11 @@ from PIL import Image
 
 from experiments import ingredients, search
 from experiments.benchmark import race
+from stripjax.evaluation.scores import MEAN_APS
 
 
 def made_up(name, seconds, score):
-    test = dict(zip(race.SCORES, (score, score / 2, score + 0.01, 0.3), strict=True))
+    test = dict(zip(MEAN_APS, (score, score / 2, score + 0.01, 0.3), strict=True))
     return {"name": name, "seconds": seconds, "test": test, "curve": [[9, 0, 0], [seconds, 1, 0.5]]}
 
 

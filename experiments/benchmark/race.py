@@ -24,11 +24,11 @@ from experiments.benchmark import workspace
 from experiments.benchmark.machine import ROOT, describe, environment
 from experiments.benchmark.tables import markdown, spread
 from stripjax.evaluation.evaluate import evaluate_predictions
+from stripjax.evaluation.scores import MEAN_APS
 from stripjax.files import read_json
 
 Run = dict[str, Any]
 
-SCORES = ("map50", "map50_95", "yolov5_map50", "yolov5_map50_95")
 _SHORT = {"model": "yolo11n.yaml", "imgsz": 224, "epochs": 20}
 # What helps `fast` most, and the peer too: Muon, an update after every batch, and both flips.
 _TUNED = {"optimizer": "MuSGD", "nbs": 16, "flipud": 0.5, "close_mosaic": 5}
@@ -88,7 +88,7 @@ def _peer(args: argparse.Namespace, name: str, seed: int, folder: Path) -> Run:
 
 
 def _scores(summary: dict[str, Any]) -> dict[str, float]:
-    return {key: summary[key] for key in SCORES}
+    return {key: summary[key] for key in MEAN_APS}
 
 
 def _timed(words: list[Any], device: str, folder: Path) -> tuple[float, float]:
@@ -113,7 +113,7 @@ def table(runs: list[Run]) -> str:
     for part, suffix in (("test", ""), ("test_with_flips", ", `--flips`")):
         for name, group in _by_name([run for run in runs if part in run]).items():
             minutes = spread([run["seconds"] / 60 for run in group])
-            scores = [spread([100 * run[part][key] for run in group]) for key in SCORES]
+            scores = [spread([100 * run[part][key] for run in group]) for key in MEAN_APS]
             rows.append([f"`{name}`{suffix}", str(len(group)), minutes, *scores])
     return markdown(header, rows, 1)
 

@@ -17,6 +17,7 @@ from stripjax.inference.detections import Detections
 
 MIN_SCORE = 0.001  # the threshold to detect at, for scoring
 COCO_LIMIT = 100  # detections that count, in each image and class
+MEAN_APS = ("map50", "map50_95", "yolov5_map50", "yolov5_map50_95")  # keys of a summary
 RECALLS = np.linspace(0, 1, 101)
 _CONFIDENCES = np.linspace(0, 1, 1000)
 _MEASURES = ("ap50", "ap50_95", "yolov5_ap50", "yolov5_ap50_95", "precision", "recall")

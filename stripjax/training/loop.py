@@ -16,7 +16,7 @@ import numpy as np
 from stripjax import hosts
 from stripjax.console import say
 from stripjax.errors import TrainingError
-from stripjax.evaluation.scores import score
+from stripjax.evaluation.scores import MEAN_APS, score
 from stripjax.inference.detector import Detector
 from stripjax.models.cost import count_parameters
 from stripjax.runtime import on_cpu
@@ -39,7 +39,7 @@ from stripjax.training.workdir import CHECKPOINTS
 _STEPS_AHEAD = 4
 # Hosts with GPUs ask each other only this often whether to pause, since asking empties that queue.
 _STEPS_BETWEEN_POLLS = 16
-_SCORES = ("map50", "map50_95", "yolov5_map50", "yolov5_map50_95", "precision", "recall")
+_SCORES = (*MEAN_APS, "precision", "recall")
 
 
 class Loop:
