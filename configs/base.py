@@ -20,7 +20,8 @@ def get_config() -> ConfigDict:
     config.precision = "auto"  # float32 on a CPU, else bfloat16; or name either
     config.parallel = "jit"  # or pmap
     config.sync_batch_norm = True  # False is faster on many devices, but depends on their number
-    config.init_from = ""  # a workdir, a model file or a YOLOv5 state dict to start from
+    # A workdir, a model file, or a YOLOv5's or ResNet's state dict; hf://OWNER/NAME downloads one.
+    config.init_from = ""
     config.checkpoint_minutes = 10.0  # save this often between validations, as well as after each
     config.profile_steps = 0  # record this many early steps for Perfetto or TensorBoard
     config.max_skipped = 10  # non-finite steps in a row to skip; one more stops the run
@@ -41,7 +42,8 @@ def get_config() -> ConfigDict:
     model.neck_widths = (128, 256, 512)  # the outputs at strides 8, 16 and 32
     model.neck_depth = 1
     model.bottom_up = True  # False ends the neck after its top-down pass
-    model.stem = "conv"  # or focus; or patch, which goes straight to stride 4
+    # Or focus; patch, which goes straight to stride 4; or resnet, with its blocks to stride 16.
+    model.stem = "conv"
     model.ghost = False  # GhostConv for every free-standing convolution but the stem
     model.deformable = False  # DCNv2 for the backbone's four strided convolutions
     model.backbone_block = "c3"  # or cg2, csbl, residual

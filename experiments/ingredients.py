@@ -23,11 +23,21 @@ _YOLOV5N = {
     **{"widths": (16, 32, 64, 128, 256), "depths": (1, 2, 3, 1)},
     **{"neck_widths": (64, 128, 256), "neck_depth": 1},
 }
+_RESNET = {
+    "model.stem": "resnet",
+    "model.widths": (64, 64, 128, 256, 128),
+    "model.depths": (2, 2, 1, 0),
+}
 CHANGES: dict[str, tuple[str, dict[str, Any]]] = {
     "fast": ("`fast`", {}),
     "sgd": ("SGD in place of Muon", {f"optimiser.{k}": v for k, v in _SGD.items()}),
     "anchors": ("YOLOv5's head", {"model.head": "anchors", "loss.objectness": 5.5}),
     "body": ("YOLOv5n's body", {f"model.{k}": v for k, v in _YOLOV5N.items()}),
+    "resnet": ("ResNet-18's layers, from random weights", _RESNET),
+    "imagenet": (
+        "ResNet-18's layers, from ImageNet: `fast_imagenet`",
+        _RESNET | {"init_from": "hf://timm/resnet18.a1_in1k"},
+    ),
     "no-calm": ("No calm end", {"augment.calm_share": 0}),
     "strong": ("Augmentation at full strength", {"augment.strength": 1}),
     "no-mosaic": ("No mosaic", {"augment.mosaic": 0}),

@@ -19,7 +19,6 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from experiments.resnet_start import ResNetStart
 from stripjax import Detector, InputError, load_config
 from stripjax import boxes as geometry
 from stripjax.config import check, flatten, override
@@ -28,7 +27,6 @@ from stripjax.data.images import read_image
 from stripjax.data.prepare import prepare
 from stripjax.evaluation.scores import MEAN_APS, MIN_SCORE, score
 from stripjax.inference.model_file import model_path, read_model
-from stripjax.models.architecture import Architecture
 from stripjax.training.loop import Loop
 from stripjax.training.run import start_jax
 from stripjax.training.setup import Setup
@@ -76,16 +74,10 @@ def rescored(workdir: Path, setup: Setup) -> dict[str, dict[str, float]]:
     }
 
 
-def run(
-    name: str, config: ConfigDict, workdir: Path, resnet: str | None, rescore: bool
-) -> dict[str, Any]:
+def run(name: str, config: ConfigDict, workdir: Path, rescore: bool) -> dict[str, Any]:
     check(config)
     start_jax()
-    data, model = prepare(config.data, workdir), None
-    if resnet:
-        body = Architecture(**{**config.model, "channels": 1})
-        model = ResNetStart(resnet, body, len(data.dataset.classes))
-    setup = Setup.build(config, data, model)
+    setup = Setup.build(config, prepare(config.data, workdir), None)
     setup.config.validate_every = setup.config.epochs  # so no epoch is picked for its luck
     with claim(workdir, setup):
         loop = Loop(setup, workdir, time.perf_counter())
@@ -97,8 +89,7 @@ def run(
         if value != defaults[key] and not key.startswith("data.")
     }
     trial = {"name": name, **scores, "parameters": loop.parameters, "settings": settings}
-    trial |= rescored(workdir, setup) if rescore else {}
-    return trial | ({"resnet": True} if resnet else {})
+    return trial | (rescored(workdir, setup) if rescore else {})
 
 
 def main() -> None:
@@ -109,7 +100,6 @@ def main() -> None:
         parser.add_argument(word)
     parser.add_argument("changes", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--like", choices=trials(), metavar="TRIAL", help="default: fast")
-    parser.add_argument("--resnet", metavar="FILE", help="see resnet_start.py")
     parser.add_argument("--rescore", action="store_true", help="also by other inference settings")
     parser.add_argument("--out", type=Path, default=Path("runs/search"), help="holds the workdirs")
     args = parser.parse_intermixed_args()
@@ -123,7 +113,7 @@ def main() -> None:
             override(config, key, str(value))
         for key, _, value in (change.partition("=") for change in args.changes):
             override(config, key, value)
-        line = json.dumps(run(args.name, config, args.out / args.name, args.resnet, args.rescore))
+        line = json.dumps(run(args.name, config, args.out / args.name, args.rescore))
     except InputError as error:
         parser.error(str(error))
     with RECORD.open("a") as file:

@@ -172,6 +172,7 @@ def test_the_twin_has_the_arrays_of_every_switch():
         {"backbone_block": "csbl", "neck_block": "cg2", "fusion": "weighted_last", "asff": True},
         {"ghost": True, "neck_depth": 2, "depths": (1, 2, 1, 3), "neck_widths": (6, 10, 14)},
         {"stem": "patch", "backbone_block": "residual", "depths": (0, 2, 1, 0)},
+        {"stem": "resnet", "widths": (8, 16, 16, 32, 32), "depths": (1, 2, 1, 0)},
         {"stem": "patch", "deformable": True, "neck_block": "residual", "fusion": "bifpn"},
         {"bottom_up": False, "neck_widths": (6, 10, 10), "asff": True},
     ]

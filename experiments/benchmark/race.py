@@ -35,6 +35,8 @@ _TUNED = {"optimizer": "MuSGD", "nbs": 16, "flipud": 0.5, "close_mosaic": 5}
 OURS: dict[str, dict[str, Any]] = {
     "fast": {"config": "fast"},
     "fast-20": {"config": "fast", "config.epochs": 20},
+    "fast_imagenet": {"config": "fast_imagenet"},
+    "fast_imagenet-10": {"config": "fast_imagenet", "config.epochs": 10},
     "yolov5s-20": {
         "config": "yolov5s_neu",
         "config.epochs": 20,

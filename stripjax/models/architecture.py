@@ -8,7 +8,7 @@ STRIDES = (8, 16, 32)
 
 _CHOICES = {
     "channels": (1, 3),
-    "stem": ("conv", "focus", "patch"),
+    "stem": ("conv", "focus", "patch", "resnet"),
     "backbone_block": ("c3", "cg2", "csbl", "residual"),
     "neck_block": ("c3", "cg2", "csbl", "residual"),
     "pyramid": ("sppf", "sppf_a", "atpf"),
@@ -55,6 +55,8 @@ class Architecture:
             if len(values) != length or not usable:
                 kind = "positive even numbers" if step == 2 else "whole numbers"
                 raise InputError(f"model.{key}: needs {length} {kind}, not {values}")
+        if self.stem == "resnet" and not all(self.depths[:3]):
+            raise InputError(f"model.depths: ResNet needs 1 or more in each of {self.depths[:3]}")
         if self.head_depth and self.head == "anchors":
             raise InputError("model.head_depth: is for the anchor-free head; set it to 0")
         if not self.bottom_up and self.fusion == "weighted_last":

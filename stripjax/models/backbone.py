@@ -7,6 +7,7 @@ from stripjax.models.architecture import Architecture
 from stripjax.nn.attention import CBAM
 from stripjax.nn.conv import Conv, DeformableConv, GhostConv, Stem
 from stripjax.nn.pyramids import ATPF, SPPF
+from stripjax.nn.resnet import ResNetStage, ResNetStem
 from stripjax.nn.stages import stage
 
 
@@ -17,12 +18,18 @@ class Backbone(nn.Module):
     def __call__(self, images: Array, train: bool) -> tuple[Array, Array, Array]:
         a = self.architecture
         down = DeformableConv if a.deformable else GhostConv if a.ghost else Conv
-        x = Stem(a.widths[0], a.channels, a.stem, name="stem")(images, train)
+        if a.stem == "resnet":
+            x = ResNetStem(a.widths[0], a.channels, name="stem")(images, train)
+        else:
+            x = Stem(a.widths[0], a.channels, a.stem, name="stem")(images, train)
         outputs = {}
         for level, width, depth in zip((2, 3, 4, 5), a.widths[1:], a.depths, strict=True):
-            if level > 2 or a.stem != "patch":
-                x = down(width, 3, 2, name=f"down{level}")(x, train)
-            x = stage(a.backbone_block, width, depth, True, f"stage{level}")(x, train)
+            if a.stem == "resnet" and level < 5:
+                x = ResNetStage(width, depth, 2 if level > 2 else 1, name=f"stage{level}")(x, train)
+            else:
+                if level > 2 or a.stem != "patch":
+                    x = down(width, 3, 2, name=f"down{level}")(x, train)
+                x = stage(a.backbone_block, width, depth, True, f"stage{level}")(x, train)
             outputs[level] = x
         if a.cbam:
             x = CBAM(name="cbam")(x, train)

@@ -22,6 +22,7 @@ MAX_ENLARGEMENT = 2
 AREAS = (192**2, 640**2)  # shrinking for large boxes stops at the first; none exceeds the second
 EPOCHS_BY_ROOT = 5700  # over the root of the image count, so that updates grow with that root
 MIN_EPOCHS = 10
+PRETRAINED_SHARE = 1 / 3  # of those epochs, for a run with `init_from`
 VALIDATIONS = 20
 FULL_STRENGTH_EPOCHS = 60  # a shorter run overfits less, and learns sooner from easy views
 
@@ -50,7 +51,8 @@ def adapted(config: ConfigDict, samples: Sequence[Sample], grey: bool) -> Config
     if "model.channels" in keys:
         config.model.channels = 1 if grey else 3
     if "epochs" in keys:
-        config.epochs = max(MIN_EPOCHS, round(EPOCHS_BY_ROOT / math.sqrt(len(samples))))
+        share = PRETRAINED_SHARE if config.init_from else 1
+        config.epochs = max(MIN_EPOCHS, round(share * EPOCHS_BY_ROOT / math.sqrt(len(samples))))
     if "validate_every" in keys:
         config.validate_every = math.ceil(config.epochs / VALIDATIONS)
     if "augment.strength" in keys:

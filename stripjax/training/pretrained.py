@@ -9,13 +9,16 @@ from flax.traverse_util import flatten_dict
 
 from stripjax.console import say
 from stripjax.errors import InputError
-from stripjax.inference.model_file import parse_model
+from stripjax.inference.model_file import FILE_NAME, model_path, parse_model
 from stripjax.inference.tensor_files import Tensors, read_tensors
 from stripjax.inference.yolov5 import from_yolov5
+from stripjax.models.architecture import Architecture
 from stripjax.models.cost import count_parameters
 from stripjax.models.network import Variables
+from stripjax.training.imagenet import from_resnet, is_resnet
 from stripjax.training.setup import Setup
 
+_HUB = "hf://"
 _STEM = "params/backbone/stem/kernel"
 
 
@@ -23,6 +26,21 @@ class Pretrained(NamedTuple):
     arrays: Tensors  # by their names in a model file
     anchors: np.ndarray | None  # those that the head was trained for, if it is loaded
     trained_on: list[str]
+
+
+def locate(source: str) -> Path:
+    """The file that `init_from` means. One on Hugging Face is downloaded once, to its cache."""
+    if not source.startswith(_HUB):
+        return model_path(Path(source).expanduser())
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(source.removeprefix(_HUB), FILE_NAME))
+    except Exception as error:  # the hub's own kinds, and those of its HTTP client
+        raise InputError(
+            f"{source}: cannot download its {FILE_NAME} ({type(error).__name__}); "
+            "copy that file here, and set init_from to its path"
+        ) from error
 
 
 def load_pretrained(path: Path, setup: Setup, like: Variables) -> Pretrained:
@@ -40,6 +58,11 @@ def load_pretrained(path: Path, setup: Setup, like: Variables) -> Pretrained:
             )
         architecture, trained_on = description.architecture, description.trained_on
         anchors, same_classes = description.anchor_array, description.classes == classes
+    elif is_resnet(tensors):
+        if not (setup.architecture and setup.architecture.stem == "resnet"):
+            raise InputError(f"{path}: holds a ResNet; use it with --config fast_imagenet")
+        architecture, variables = Architecture(channels=3), from_resnet(path, tensors)
+        anchors, same_classes = None, False
     else:
         architecture, count, given, variables = from_yolov5(path, tensors)
         anchors, same_classes = given.astype(np.float32), count == len(classes)

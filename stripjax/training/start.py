@@ -2,7 +2,6 @@
 
 import dataclasses
 import time
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,11 +11,10 @@ from jax.experimental import multihost_utils
 
 from stripjax import hosts
 from stripjax.console import say
-from stripjax.inference.model_file import model_path
 from stripjax.models.network import Variables
 from stripjax.training.anchors import fit_anchors, given_anchors
 from stripjax.training.checkpoints import Checkpoints
-from stripjax.training.pretrained import load_pretrained
+from stripjax.training.pretrained import load_pretrained, locate
 from stripjax.training.progress import Progress, Snapshot
 from stripjax.training.setup import Setup
 
@@ -50,7 +48,7 @@ def _begin(setup: Setup, initialise: Any, anchors: np.ndarray | None, like: Vari
     config, progress = setup.config, Progress()
     loaded: dict[str, np.ndarray] = {}
     if config.init_from:
-        path = model_path(Path(config.init_from).expanduser())
+        path = locate(config.init_from)
         loaded, head_anchors, progress.inherited = load_pretrained(path, setup, like)
         anchors = anchors if head_anchors is None else head_anchors
     if anchors is not None and config.anchors.fit:

@@ -11,6 +11,7 @@ from stripjax.twin.attention import CBAM
 from stripjax.twin.conv import Conv, DeformConv, Focus, GhostConv
 from stripjax.twin.detect import BINS
 from stripjax.twin.fusion import ASFF, Carafe, Concat, Weighted
+from stripjax.twin.resnet import ResNetStage, ResNetStem
 from stripjax.twin.stages import ATPF, SPPF, stage
 
 
@@ -20,11 +21,17 @@ class Backbone(nn.Sequential):
         widths = design.widths
         if design.stem == "conv":
             self.stem = Conv(design.channels, widths[0], 6, 2)
+        elif design.stem == "resnet":
+            self.stem = ResNetStem(design.channels, widths[0])
         else:
             self.stem = Focus(design.channels, widths[0], 2 if design.stem == "patch" else 1)
         down = DeformConv if design.deformable else GhostConv if design.ghost else Conv
         for level, depth in enumerate(design.depths, 2):
             inputs, width = widths[level - 2 : level]
+            if design.stem == "resnet" and level < 5:
+                stride = 1 if level == 2 else 2
+                self.add_module(f"stage{level}", ResNetStage(inputs, width, depth, stride))
+                continue
             if (level, design.stem) != (2, "patch"):
                 self.add_module(f"down{level}", down(inputs, width, 3, 2))
                 inputs = width
