@@ -15,6 +15,7 @@ from typing import Any
 
 from experiments.benchmark.tables import markdown, spread
 from experiments.search import trials
+from stripjax import load_config
 
 EPOCHS = 20
 _SGD = {"method": "sgd", "learning_rate": 0.01, "momentum": 0.937, "weight_decay": 0.0005 / 16}
@@ -23,11 +24,8 @@ _YOLOV5N = {
     **{"widths": (16, 32, 64, 128, 256), "depths": (1, 2, 3, 1)},
     **{"neck_widths": (64, 128, 256), "neck_depth": 1},
 }
-_RESNET = {
-    "model.stem": "resnet",
-    "model.widths": (64, 64, 128, 256, 128),
-    "model.depths": (2, 2, 1, 0),
-}
+_IMAGENET = load_config("fast_imagenet")
+_RESNET = {f"model.{key}": _IMAGENET.model[key] for key in ("stem", "widths", "depths")}
 CHANGES: dict[str, tuple[str, dict[str, Any]]] = {
     "fast": ("`fast`", {}),
     "sgd": ("SGD in place of Muon", {f"optimiser.{k}": v for k, v in _SGD.items()}),
@@ -36,7 +34,7 @@ CHANGES: dict[str, tuple[str, dict[str, Any]]] = {
     "resnet": ("ResNet-18's layers, from random weights", _RESNET),
     "imagenet": (
         "ResNet-18's layers, from ImageNet: `fast_imagenet`",
-        _RESNET | {"init_from": "hf://timm/resnet18.a1_in1k"},
+        _RESNET | {"init_from": _IMAGENET.init_from},
     ),
     "no-calm": ("No calm end", {"augment.calm_share": 0}),
     "strong": ("Augmentation at full strength", {"augment.strength": 1}),
