@@ -5,12 +5,14 @@ import json
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import loops
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 from stripjax import InputError
+from stripjax.ops.conv import conv
 from stripjax.parity import Difference, compare, plot
 from stripjax.parity.precision import Precision
 
@@ -165,3 +167,10 @@ def test_emulated_tf32_rounds_operands_as_float16_would():
         products = tf32.jit(jnp.matmul)(a, b), torch.tensor(a) @ torch.tensor(b)
     for product in products:
         np.testing.assert_allclose(product, expected, rtol=1e-6)
+
+
+def test_emulated_tf32_rounds_a_wide_convolutions_own_operands():
+    rng = np.random.default_rng(0)
+    x, kernel = (rng.uniform(0.5, 2, s).astype("f") for s in ((1, 24, 24, 64), (3, 3, 64, 64)))
+    expected = loops.conv(*(a.astype("e").astype(float) for a in (x, kernel)), 1, 1)
+    np.testing.assert_allclose(Precision("tf32").jit(conv)(x, kernel), expected, rtol=3e-6)

@@ -93,6 +93,25 @@ def test_the_gradients_for_narrowing_and_large_convolutions(
     )
 
 
+@pytest.mark.parametrize(("height", "width"), [(4, 8), (5, 3), (1, 6)])
+def test_winograd_convolution(normal, height, width, monkeypatch):
+    monkeypatch.setattr("stripjax.ops.winograd.suits", lambda *_: True)
+    assert_same_values_and_gradients(
+        lambda *operands: conv(*operands),  # a new function, so that no earlier trace is reused
+        partial(loops.conv, stride=1, padding=1),
+        *(normal(2, height, width, 3), normal(3, 3, 3, 2)),
+    )
+
+
+@pytest.mark.parametrize(("dtype", "tiled"), [("float32", True), ("bfloat16", False)])
+def test_a_wide_convolution_is_tiled_only_where_it_rounds_little(normal, dtype, tiled):
+    x, kernel = jnp.asarray(normal(2, 18, 21, 64), dtype), normal(3, 3, 64, 64)
+    assert ("conv_general" in str(jax.make_jaxpr(conv)(x, kernel))) != tiled
+    exact = loops.conv(np.asarray(x, float), kernel, 1, 1)
+    error = abs(np.asarray(jax.jit(conv)(x, kernel), float) - exact).max() / abs(exact).max()
+    assert error < (1e-5 if tiled else 1e-2)
+
+
 @pytest.mark.parametrize("size", [3, 5])
 def test_depthwise_convolution(normal, size):
     x, kernel = normal(2, 3, 4, 2), normal(size, size, 1, 2)

@@ -12,6 +12,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from stripjax.nn.conv import DepthwiseConv
 from stripjax.nn.fusion import CARAFE
+from stripjax.ops import winograd
 
 
 def count_parameters(params: Any) -> int:
@@ -58,7 +59,7 @@ def describe(model: nn.Module, image_shape: tuple[int, int, int]) -> dict[str, A
             outputs[module.path] = result.shape[1:]
         return result
 
-    with nn.intercept_methods(record):
+    with nn.intercept_methods(record), winograd.allowed(False):
         jaxpr = jax.make_jaxpr(model.apply)(variables, images).jaxpr
     for path, count in _multiply_adds(jaxpr):
         work[_row(path)] += count

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from stripjax.ops import winograd
 from stripjax.runtime import on_cpu
 
 # At stride 2, XLA's gradient on a CPU allocates 9 bytes for each input value, and past 64 MB
@@ -28,6 +29,8 @@ def conv(x: Array, kernel: Array, stride: int = 1) -> Array:
     halves = kernel.shape[:2] == (3, 3) and stride == 2 and height % 2 == width % 2 == 0
     if halves and on_cpu() and x.size > _MANY_VALUES:
         return _halving(x, kernel)
+    if kernel.shape[:2] == (3, 3) and stride == 1 and on_cpu() and winograd.suits(x, kernel):
+        return _tiled(x, kernel)
     return _plain(x, kernel, stride)
 
 
@@ -69,6 +72,7 @@ def _halving_gradient(operands: Operands, dy: Array) -> Operands:
 
 _narrowing = _with_gradient(jnp.matmul, _narrowing_gradient)
 _halving = _with_gradient(partial(_plain, stride=2), _halving_gradient)
+_tiled = _with_gradient(winograd.conv, winograd.gradients)
 
 
 def quantise_kernel(kernel: Array, block: int = 32) -> Array:

@@ -14,6 +14,8 @@ from jax import lax
 from jax.extend.core import Literal
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from stripjax.ops import winograd
+
 _aten, _vision = torch.ops.aten, torch.ops.torchvision
 _OPERANDS = {  # the positions of the arguments that are multiplied
     _aten.convolution: (0, 1),
@@ -48,7 +50,8 @@ def emulated_in_jax(function: Callable[..., Any]) -> Callable[..., Any]:
     """Differentiate inside `function`: the result knows no custom gradients."""
 
     def emulated(*args: Any) -> Any:
-        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+        with winograd.allowed(False):
+            traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
         results = _evaluate(traced.jaxpr, traced.consts, jax.tree.leaves(args))
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
