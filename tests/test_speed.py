@@ -166,8 +166,9 @@ def test_the_roofline_counts_three_passes_of_the_published_arithmetic():
     assert work["flops"] == pytest.approx(3 * 8 * (15.8e9 - grey_stem_saves), rel=0.01)
 
 
-def test_the_manual_shows_the_stored_results():
+@pytest.mark.parametrize("plan", ["cpu", "cpu-fast"])
+def test_the_manual_shows_the_stored_results(plan):
     page = (ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
-    stored = json.loads((ROOT / "experiments" / "results" / "benchmark-cpu.json").read_bytes())
-    assert "### Whole epochs" in page
-    assert tables.insert(page, "cpu", tables.render(stored)) == page
+    stored = json.loads((ROOT / "experiments" / "results" / f"benchmark-{plan}.json").read_bytes())
+    assert f"<!-- {plan} -->" in page
+    assert tables.insert(page, plan, tables.render(stored)) == page

@@ -2,8 +2,8 @@
 
     python -m experiments.benchmark NEU-DET SPLITS --yolov5 CHECKOUT --python PEERS_PYTHON
 
-PEERS_PYTHON has YOLOv5's requirements and ultralytics. Without --yolov5, the outside programs are
-left out. Linux only.
+PEERS_PYTHON has YOLOv5's requirements and ultralytics. YOLOv5 is left out without --yolov5, and
+Ultralytics without either flag. Linux only.
 """
 
 import argparse
@@ -33,7 +33,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("splits", type=Path)
     parser.add_argument("--plan", choices=PLANS, default="cpu")
     parser.add_argument("--yolov5", type=Path, help="a checkout of the original")
-    parser.add_argument("--python", default=sys.executable, help="for the outside programs")
+    parser.add_argument("--python", help="for the outside programs")
     parser.add_argument("--only", default="", help="a pattern for 'section: title'; keeps the rest")
     parser.add_argument("--minutes", type=float, help="stop then (default for gpu-short: 8)")
     parser.add_argument("--round-seconds", type=float, default=1.0)
@@ -42,7 +42,8 @@ def _arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.rehearse and not args.out:
         parser.error("--rehearse needs --out")
-    args.device = "cpu" if args.plan == "cpu" or args.rehearse else "cuda"
+    args.python = args.python or (args.yolov5 and sys.executable)
+    args.device = "cpu" if args.plan.startswith("cpu") or args.rehearse else "cuda"
     return args
 
 
@@ -54,11 +55,11 @@ def _cases(args: argparse.Namespace) -> list[Case]:
         changes = {k: v for k, v in tiny.items() if k in contender.settings and args.rehearse}
         return contender._replace(settings=contender.settings | changes)
 
+    needs = {"outside.yolov5": args.yolov5, "outside.ultralytics": args.python}
+    absent = tuple(prefix for prefix, given in needs.items() if not given)
     return [
         case._replace(
-            contenders=[
-                fitted(c) for c in case.contenders if args.yolov5 or not c.job.startswith("outside")
-            ],
+            contenders=[fitted(c) for c in case.contenders if not c.job.startswith(absent)],
             rounds=1 if args.rehearse else case.rounds,
         )
         for case in PLANS[args.plan]()
@@ -93,7 +94,7 @@ def main() -> int:
     path = (args.out or ROOT / "experiments" / "results") / f"benchmark-{kind}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     report: dict[str, Any] = {
-        "machine": describe(args.device, args.yolov5 and args.python),
+        "machine": describe(args.device, args.python),
         "cases": [],
     }
     earlier = read_json(path) if args.only and path.exists() else report

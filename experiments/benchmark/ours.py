@@ -21,6 +21,7 @@ from stripjax.models.architecture import Architecture
 from stripjax.models.network import Network
 from stripjax.ops.deform import deform_conv
 from stripjax.runtime import configure
+from stripjax.training.adapt import adapted_to_path
 
 
 def configured(network: str, batch: int, size: Any, every: int = 1, **keys: Any) -> ConfigDict:
@@ -131,13 +132,12 @@ def deform(turn: Turn, layer: list[int]) -> None:
 
 def _untrained_model(network: str, canvas: int) -> Path:
     configure()
-    config, classes = stripjax.load_config(network), workspace.classes()
+    config, classes = adapted_to_path(stripjax.load_config(network)), workspace.classes()
     design, side = Architecture(**config.model), canvas - 2 * config.inference.border
     images = jnp.zeros((1, 32, 32, design.channels))
     variables = jax.jit(Network(design, len(classes)).init)(jax.random.key(0), images)
-    stored = Description.from_config(
-        config, (side, side), design, classes, config.anchors.sizes, []
-    )
+    anchors = config.anchors.sizes if design.head == "anchors" else None
+    stored = Description.from_config(config, (side, side), design, classes, anchors, [])
     path = workspace.own_folder().with_suffix(".safetensors")
     write_model(path, stored, jax.device_get(variables))
     return path

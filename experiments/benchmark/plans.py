@@ -98,6 +98,19 @@ def _detector(cpu: bool, batch: int, shape: Any, canvas: int, others: bool = Fal
     return Case("detector", f"{batch} of {_pixels(shape)}, canvas {canvas}", contenders)
 
 
+def _fast(job: str, title: str, settings: dict[str, Any], rounds: int, **keys: Any) -> Case:
+    """Our own two networks against Ultralytics' smallest, all at one size."""
+    contenders = [
+        Contender(f"`{name}`", f"ours.{job}", settings | keys | {"network": name})
+        for name in ("fast", "fast_imagenet")
+    ]
+    contenders += [
+        Contender(name, f"outside.ultralytics_{job}", settings | {"network": file})
+        for name, file in _NANOS.items()
+    ]
+    return Case(job, title, contenders, rounds)
+
+
 def _start(network: str, rounds: int) -> Case:
     settings = {"network": NETWORKS[network], "batch": 16, "size": 224}
     contenders = [
@@ -168,6 +181,20 @@ def cpu() -> list[Case]:
     ]
 
 
+def cpu_fast() -> list[Case]:
+    cases = []
+    for batch, size, every in ((16, 192, 9), (8, 640, 30)):
+        title = f"Batch {batch}, {size} px{_share(every)}"
+        settings: dict[str, Any] = {"batch": batch, "size": size, "every": every}
+        cases.append(_fast("epochs", title, settings, 3, validate_every=1, init_from=""))
+    for batch, side, canvas in ((1, 200, 192), (32, 200, 192), (1, 640, 640)):
+        settings = {"batch": batch, "shape": (side, side), "canvas": canvas}
+        cases.append(
+            _fast("detector", f"{batch} of {side}×{side} px, canvas {canvas}", settings, 5)
+        )
+    return cases
+
+
 def gpu_short() -> list[Case]:
     """The headline targets, most important first."""
     return [
@@ -193,4 +220,9 @@ def gpu() -> list[Case]:
     ]
 
 
-PLANS: dict[str, Callable[[], list[Case]]] = {"cpu": cpu, "gpu-short": gpu_short, "gpu": gpu}
+PLANS: dict[str, Callable[[], list[Case]]] = {
+    "cpu": cpu,
+    "cpu-fast": cpu_fast,
+    "gpu-short": gpu_short,
+    "gpu": gpu,
+}
