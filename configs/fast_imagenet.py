@@ -1,4 +1,4 @@
-"""`fast` on the first layers of an ImageNet ResNet-18: more accurate, and three times the work."""
+"""`fast` on the first layers of an ImageNet ResNet-18: fewer epochs, each three times the work."""
 
 from ml_collections import ConfigDict
 
