@@ -8,6 +8,8 @@ from experiments.benchmark.turns import Contender
 OURS = "stripjax"
 NETWORKS = {"YOLOv5s": "yolov5s_neu", "CG-Net": "cgnet_neu", "FPD": "fpd_neu"}
 _NANOS = {"YOLO11n": "yolo11n.yaml", "YOLO26n": "yolo26n.yaml"}
+_PAPERS = {f"{OURS}, {name}": NETWORKS[name] for name in ("CG-Net", "FPD")}
+_FAST = {f"`{name}`": name for name in ("fast", "fast_imagenet")}
 # Whether each variant of the twin uses bfloat16 and torch.compile.
 _TWINS = {
     "eager, float32": (False, False),
@@ -41,6 +43,18 @@ def _yolov5(job: str, cpu: bool, settings: dict[str, Any]) -> list[Contender]:
     return [Contender(name, job, settings | {"half": half}) for name, half in variants.items()]
 
 
+def _against_nanos(
+    job: str, ours: dict[str, str], settings: dict[str, Any], **keys: Any
+) -> list[Contender]:
+    """Our configs by their names in the table, with `keys` changed, then Ultralytics' smallest."""
+    sides = (ours, "ours.", settings | keys), (_NANOS, "outside.ultralytics_", settings)
+    return [
+        Contender(name, prefix + job, given | {"network": network})
+        for networks, prefix, given in sides
+        for name, network in networks.items()
+    ]
+
+
 def _epochs(cpu: bool, batch: int, size: int, every: int, tfdata: bool = False) -> Case:
     settings = {"batch": batch, "size": size, "every": every}
     ours = settings | {"network": NETWORKS["YOLOv5s"]}
@@ -52,9 +66,7 @@ def _epochs(cpu: bool, batch: int, size: int, every: int, tfdata: bool = False) 
 
 def _other_epochs(batch: int, size: int, every: int) -> Case:
     settings = {"batch": batch, "size": size, "every": every}
-    jobs = [(f"{OURS}, {n}", "ours.epochs", NETWORKS[n]) for n in ("CG-Net", "FPD")]
-    jobs += [(name, "outside.ultralytics_epochs", file) for name, file in _NANOS.items()]
-    contenders = [Contender(name, job, settings | {"network": n}) for name, job, n in jobs]
+    contenders = _against_nanos("epochs", _PAPERS, settings)
     return Case("epochs", f"Other networks, batch {batch}, {size} px{_share(every)}", contenders, 3)
 
 
@@ -92,23 +104,8 @@ def _detector(cpu: bool, batch: int, shape: Any, canvas: int, others: bool = Fal
     contenders = [Contender(OURS, "ours.detector", settings | {"network": NETWORKS["YOLOv5s"]})]
     contenders += _yolov5("outside.yolov5_detector", cpu, settings)
     if others:
-        jobs = [(f"{OURS}, {n}", "ours.detector", NETWORKS[n]) for n in ("CG-Net", "FPD")]
-        jobs += [(name, "outside.ultralytics_detector", file) for name, file in _NANOS.items()]
-        contenders += [Contender(name, job, settings | {"network": n}) for name, job, n in jobs]
+        contenders += _against_nanos("detector", _PAPERS, settings)
     return Case("detector", f"{batch} of {_pixels(shape)}, canvas {canvas}", contenders)
-
-
-def _fast(job: str, title: str, settings: dict[str, Any], rounds: int, **keys: Any) -> Case:
-    """Our own two networks against Ultralytics' smallest, all at one size."""
-    contenders = [
-        Contender(f"`{name}`", f"ours.{job}", settings | keys | {"network": name})
-        for name in ("fast", "fast_imagenet")
-    ]
-    contenders += [
-        Contender(name, f"outside.ultralytics_{job}", settings | {"network": file})
-        for name, file in _NANOS.items()
-    ]
-    return Case(job, title, contenders, rounds)
 
 
 def _start(network: str, rounds: int) -> Case:
@@ -186,12 +183,12 @@ def cpu_fast() -> list[Case]:
     for batch, size, every in ((16, 192, 9), (8, 640, 30)):
         title = f"Batch {batch}, {size} px{_share(every)}"
         settings: dict[str, Any] = {"batch": batch, "size": size, "every": every}
-        cases.append(_fast("epochs", title, settings, 3, validate_every=1, init_from=""))
+        contenders = _against_nanos("epochs", _FAST, settings, validate_every=1, init_from="")
+        cases.append(Case("epochs", title, contenders, 3))
     for batch, side, canvas in ((1, 200, 192), (32, 200, 192), (1, 640, 640)):
         settings = {"batch": batch, "shape": (side, side), "canvas": canvas}
-        cases.append(
-            _fast("detector", f"{batch} of {side}×{side} px, canvas {canvas}", settings, 5)
-        )
+        title = f"{batch} of {_pixels((side, side))}, canvas {canvas}"
+        cases.append(Case("detector", title, _against_nanos("detector", _FAST, settings)))
     return cases
 
 
