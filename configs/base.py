@@ -27,8 +27,16 @@ def get_config() -> ConfigDict:
     config.max_skipped = 10  # non-finite steps in a row to skip; one more stops the run
 
     config.data = data = ConfigDict()
-    data.path = ""  # a folder of images and Pascal VOC XML, or synthetic://COUNT
-    data.splits = ""  # a folder with train.txt, val.txt and test.txt; empty makes a split
+    data.path = ""  # a folder, a file such as data.yaml, tfds://NAME or synthetic://COUNT
+    data.format = "auto"  # or voc, yolo, coco, labelme, cvat, tfds, where a folder holds several
+    data.unlabelled = "skip"  # or clean: an image that has no labels is defect-free
+    data.difficult = "auto"  # score or ignore such boxes; auto ignores only Pascal VOC's own
+    data.similar_classes = "refuse"  # or allow, if names that look like typos are all meant
+    data.window = ()  # (black, white) of images over 8 bits; empty takes it from the images
+    # A folder with train.txt, val.txt and test.txt. Empty keeps the data's own splits and makes
+    # any that it lacks; "new" makes all three.
+    data.splits = ""
+    data.group = ""  # a regular expression; file names that it matches alike stay in one split
     data.split_seed = 0
     data.val_fraction = 0.1
     data.test_fraction = 0.1

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from stripjax.inference.detector import Detector
     from stripjax.training.run import train
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = ["Detections", "Detector", "InputError", "TrainingError", "load_config", "train"]
 
 _HOMES = {

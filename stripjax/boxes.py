@@ -64,6 +64,12 @@ def iou[Boxes: Any](a: Boxes, b: Boxes) -> Boxes:
     return shared / xp.maximum(area(a) + area(b) - shared, 1e-12)
 
 
+def share_inside[Boxes: Any](boxes: Boxes, regions: Boxes) -> Boxes:
+    """How much of each box's area lies in its region."""
+    xp = boxes.__array_namespace__()
+    return area(clip(boxes, regions)) / xp.maximum(area(boxes), 1e-12)
+
+
 def side_ratio[Boxes: Any](a: Boxes, b: Boxes) -> Boxes:
     """The largest factor by which a side differs, between (width, height) pairs; 1 or more."""
     xp = a.__array_namespace__()

@@ -11,6 +11,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from stripjax.data import DATA_CHOICES
 from stripjax.errors import InputError
 from stripjax.models.architecture import STRIDES, Architecture
 
@@ -36,6 +37,11 @@ def _anchor_table(value: Any) -> bool:
         return False
 
 
+def _window(value: Any) -> bool:
+    finite = all(isinstance(end, Real) and math.isfinite(end) for end in value)
+    return not value or (finite and len(value) == 2 and value[0] < value[1])
+
+
 _POSITIVE: Rule = ("above 0", lambda value: value > 0)
 _COUNT: Rule = (
     "a whole number above 0",
@@ -48,6 +54,8 @@ _RULES: dict[str, Rule] = {
     "seed": ("below 2**32", lambda value: value < 2**32),
     "precision": _one_of("auto", "float32", "bfloat16"),
     "parallel": _one_of("jit", "pmap"),
+    **{f"data.{key}": _one_of(*choices) for key, choices in DATA_CHOICES.items()},
+    "data.window": ("empty, or a lower and a higher value", _window),
     "data.pipeline": _one_of("auto", "resident", "tfdata"),
     "data.augment_on": _one_of("auto", "host", "device"),
     "anchors.sizes": ("three levels of three positive (width, height) pairs", _anchor_table),

@@ -2,14 +2,16 @@
 
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 from stripjax.errors import InputError
 
 
-def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+def find_files(
+    folder: Path, suffixes: Collection[str], skip: Callable[[Path], bool] = lambda folder: False
+) -> list[Path]:
     """Files under `folder` with one of the lower-case suffixes, sorted, without hidden ones."""
     found, seen = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
@@ -18,9 +20,11 @@ def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(f for f in folders if not f.startswith(".") and f != "__MACOSX")
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
-    found = sorted(path for path in found if path.suffix.lower() in suffixes)
+        here, shown = Path(parent), [f for f in folders if f[0] != "." and f != "__MACOSX"]
+        folders[:] = sorted(name for name in shown if not skip(here / name))
+        names = [n for n in names if n[0] != "." and os.path.splitext(n)[1].lower() in suffixes]
+        found += [here / name for name in names]
+    found.sort(key=lambda path: str(path).split(os.sep))
     for path in found:
         try:
             str(path).encode()

@@ -14,8 +14,8 @@ from stripjax.data.colour import equalise, scale_hsv
 from stripjax.data.images import FILL
 from stripjax.data.order import Order
 from stripjax.data.pipeline import choose_pipeline
+from stripjax.data.reading import read_dataset
 from stripjax.data.sources import Sources
-from stripjax.data.voc import read_voc
 
 SHAPE = (64, 96)
 SSIE = ("crop", "translate", "brightness", "noise", "rotate", "mirror", "cutout", "equalise")
@@ -29,7 +29,7 @@ def settings(shape=SHAPE, ssie=(), **values):
 
 
 def batch(folder, augmentation, size=16, channels=3, calm=False):
-    sources = Sources(read_voc(folder).samples, augmentation.shape, channels)
+    sources = Sources(read_dataset(folder).samples, augmentation.shape, channels)
     plan = Order(0, len(sources), size, augmentation.ssie.copies).plan(0)
     plan.calm[:] = calm
     loaded = jax.tree.map(lambda *a: np.stack(a), *map(sources.load, range(len(sources))))
@@ -217,7 +217,7 @@ def test_there_is_room_for_every_box_of_a_crowded_image(tmp_path):
 @pytest.mark.parametrize("augment_on", ["device", "host"])
 def test_both_pipelines_give_the_same_batches_from_any_step(painted, augment_on):
     augmentation = settings(**MOVES, hue=0.1, saturation=0.5, value=0.4, rotate=5.0, ssie=SSIE)
-    sources = Sources(read_voc(painted).samples, SHAPE, 3)
+    sources = Sources(read_dataset(painted).samples, SHAPE, 3)
     order = Order(5, len(sources), 8, augmentation.ssie.copies)
 
     def batches(kind, start):
@@ -235,7 +235,7 @@ def test_both_pipelines_give_the_same_batches_from_any_step(painted, augment_on)
 
 
 def test_auto_streams_only_data_that_does_not_fit(painted, monkeypatch):
-    sources = Sources(read_voc(painted).samples, SHAPE, 3)
+    sources = Sources(read_dataset(painted).samples, SHAPE, 3)
     parts = sources, Order(0, len(sources), 8, 0), settings()
     assert choose_pipeline("auto", "auto", *parts).name == "resident"
     monkeypatch.setattr(Sources, "nbytes", 10**15)

@@ -12,8 +12,8 @@ from PIL import ExifTags, Image
 
 from stripjax import InputError
 from stripjax.data.images import read_image, read_shape, resize, survey
+from stripjax.data.reading import read_dataset
 from stripjax.data.synthetic import DEFECTS, write_synthetic
-from stripjax.data.voc import read_voc
 
 BOX = (10, 20, 30, 45)
 XML = voc_xml([("rôti", BOX)], 100, 80)
@@ -41,7 +41,7 @@ def test_what_is_written_is_read(tmp_path, seed):
         written[name] = [(str(rng.choice(["<b>", "a&b", "裂纹", "0"])), tuple(b)) for b in boxes]
         place = tmp_path / rng.choice(["", "x", "x/y z"])
         write_labelled(place, name, noise(seed, height, width), written[name])
-    dataset = read_voc(tmp_path)
+    dataset = read_dataset(tmp_path)
     assert objects(dataset) == written
     assert list(dataset.classes) == sorted(dataset.classes)
 
@@ -67,7 +67,7 @@ SAVED = {
 @pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
 def test_ways_of_saving_read_alike(folder, content):
     (folder / "a.xml").write_bytes(content)
-    assert objects(read_voc(folder)) == {"a": [("rôti", BOX)]}
+    assert objects(read_dataset(folder)) == {"a": [("rôti", BOX)]}
 
 
 def test_litter_and_unlabelled_images_are_left_out(folder, capsys):
@@ -75,7 +75,7 @@ def test_litter_and_unlabelled_images_are_left_out(folder, capsys):
         (folder / litter).parent.mkdir(exist_ok=True)
         (folder / litter).write_bytes(b"\0")
     (folder / "loop").symlink_to(folder)
-    assert list(objects(read_voc(folder))) == ["a"]
+    assert list(objects(read_dataset(folder))) == ["a"]
     assert "b.PNG" in capsys.readouterr().err
 
 
@@ -83,12 +83,12 @@ def test_litter_and_unlabelled_images_are_left_out(folder, capsys):
 def test_a_name_that_is_not_utf8_is_refused(folder):
     (folder / os.fsdecode("划痕.xml".encode("gbk"))).write_text(XML, encoding="utf-8")
     with pytest.raises(InputError, match=r"\.xml': the name is not UTF-8"):
-        read_voc(folder)
+        read_dataset(folder)
 
 
 def test_a_box_past_the_edge_is_clipped(folder):
     (folder / "a.xml").write_text(voc_xml([("x", (-3, 5, 104, 81))], 100, 80))
-    assert objects(read_voc(folder)) == {"a": [("x", (0, 5, 100, 80))]}
+    assert objects(read_dataset(folder)) == {"a": [("x", (0, 5, 100, 80))]}
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_a_box_past_the_edge_is_clipped(folder):
 def test_broken_xml(folder, xml, cause):
     (folder / "a.xml").write_text(xml, encoding="utf-8")
     with pytest.raises(InputError, match=f"a.xml: .*{cause}"):
-        read_voc(folder)
+        read_dataset(folder)
 
 
 def test_damaged_xml_is_refused_by_name_or_gives_usable_boxes(folder):
@@ -120,7 +120,7 @@ def test_damaged_xml_is_refused_by_name_or_gives_usable_boxes(folder):
         content[start : start + rng.integers(3)] = rng.choice(list(b"<>/-.09e \xff"), 1).tolist()
         (folder / "a.xml").write_bytes(content)
         try:
-            boxes = read_voc(folder).samples[0].boxes
+            boxes = read_dataset(folder).samples[0].boxes
         except InputError as error:
             refused.append(str(error))
             continue
@@ -133,11 +133,11 @@ def test_damaged_xml_is_refused_by_name_or_gives_usable_boxes(folder):
 def test_files_that_cannot_be_paired(folder):
     (folder / "a.jpg").write_bytes((folder / "a.png").read_bytes())
     with pytest.raises(InputError, match=r"a\.jpg: same name as .*a\.png"):
-        read_voc(folder)
+        read_dataset(folder)
     for image in ("a.jpg", "a.png"):
         (folder / image).unlink()
     with pytest.raises(InputError, match=r"a\.xml: no image"):
-        read_voc(folder)
+        read_dataset(folder)
 
 
 @pytest.mark.parametrize(
@@ -194,5 +194,5 @@ def test_synthetic_images_are_always_the_same_and_hold_all_six_defects(steel, tm
     write_synthetic(12, tmp_path)
     for path in tmp_path.glob("*/*"):
         assert path.read_bytes() == (steel / path.relative_to(tmp_path)).read_bytes()
-    assert read_voc(tmp_path).classes == tuple(DEFECTS)
+    assert read_dataset(tmp_path).classes == tuple(DEFECTS)
     assert len(DEFECTS) == 6

@@ -23,6 +23,7 @@ from matplotlib.ticker import LogLocator
 from experiments.benchmark import workspace
 from experiments.benchmark.machine import ROOT, describe, environment
 from experiments.benchmark.tables import markdown, spread
+from stripjax.data.reading import read_dataset
 from stripjax.evaluation.evaluate import evaluate_predictions
 from stripjax.evaluation.scores import MEAN_APS
 from stripjax.files import read_json
@@ -84,7 +85,8 @@ def _peer(args: argparse.Namespace, name: str, seed: int, folder: Path) -> Run:
     words = [args.python, "-m", "experiments.benchmark.race_peer", json.dumps(settings)]
     started, _ = _timed(words, args.device, folder)
     curve = [[moment - started, *scores] for moment, *scores in read_json(folder / "curve.json")]
-    test = evaluate_predictions(folder / "found.json", folder / "data", folder / "every-1", "test")
+    dataset = read_dataset(folder / "data")
+    test = evaluate_predictions(folder / "found.json", dataset, folder / "every-1", "test")
     name += "-pretrained" * bool(args.weights)
     return {"name": name, "seconds": curve[-1][0], "curve": curve, "test": _scores(test)}
 

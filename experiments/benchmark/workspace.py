@@ -45,10 +45,10 @@ def deform_operands(batch: int, side: int, inputs: int, outputs: int) -> list[np
 def lay_out(folder: Path, data: Path, splits: Path, steps: set[int]) -> None:
     """Writes the subsets that `subset` names. Images are linked, not copied."""
     from stripjax import boxes as geometry  # the peers' Python never gets here
+    from stripjax.data.reading import read_dataset
     from stripjax.data.splits import read_splits, write_splits
-    from stripjax.data.voc import read_voc
 
-    dataset = read_voc(data)
+    dataset = read_dataset(data)
     (folder / "classes.json").write_text(json.dumps(dataset.classes))
     (folder / "data").symlink_to(data.resolve())
     for every in steps:
@@ -59,7 +59,8 @@ def lay_out(folder: Path, data: Path, splits: Path, steps: set[int]) -> None:
             for kind in ("images", "labels"):
                 (place / kind / name).mkdir(parents=True)
             for s in samples:
-                (place / "images" / name / s.path.name).symlink_to(s.path.resolve())
+                image = data / s.relative
+                (place / "images" / name / image.name).symlink_to(image.resolve())
                 shares = np.hstack([geometry.centres(s.boxes), geometry.sizes(s.boxes)])
                 rows = np.column_stack([s.labels, shares / (s.shape[::-1] * 2)])
                 np.savetxt(place / "labels" / name / f"{s.name}.txt", rows, "%g")

@@ -82,14 +82,19 @@ def run_info(args: Namespace) -> None:
 
 
 def run_eval(args: Namespace) -> None:
+    from stripjax.cli.data_commands import data_section
+    from stripjax.data.checks import read_section
     from stripjax.evaluation.evaluate import evaluate_model, evaluate_predictions
 
+    if args.predictions and (flag := "--flips" * args.flips or "--window" * bool(args.window)):
+        raise InputError(f"{flag}: needs a model to run, so it cannot go with --predictions")
+    dataset = read_section(data_section(args, splits=""))
     if args.model:
-        summary = evaluate_model(args.model, args.data, args.splits, args.split, args.flips)
-    elif args.flips:
-        raise InputError("--flips: needs a model to run, so it cannot go with --predictions")
+        summary = evaluate_model(
+            args.model, dataset, args.splits, args.split, args.flips, args.window
+        )
     else:
-        summary = evaluate_predictions(args.predictions, args.data, args.splits, args.split)
+        summary = evaluate_predictions(args.predictions, dataset, args.splits, args.split)
     heading = f"{summary['images']} images ({summary['split']})" + ", flips merged" * args.flips
     print(json.dumps(summary) if args.json else f"{heading}\n{format_table(summary)}")
 
@@ -97,8 +102,8 @@ def run_eval(args: Namespace) -> None:
 def run_predict(args: Namespace) -> None:
     from stripjax.inference.predict import predict_files
 
-    images = []
-    for image in predict_files(args.model, args.inputs, args.threshold, args.out, args.flips):
+    images, options = [], (args.threshold, args.out, args.flips, args.window)
+    for image in predict_files(args.model, args.inputs, *options):
         images.append(image)
         if not args.json:
             print(f"{image['path']}: {len(image['detections'])} found")

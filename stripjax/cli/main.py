@@ -8,16 +8,71 @@ from pathlib import Path
 from typing import NoReturn
 
 from stripjax import __version__
+from stripjax.data import DATA_CHOICES
 from stripjax.errors import InputError, TrainingError, exit_status
 
 _OVERRIDE = "--config."
 _MODEL_HELP = "a workdir or a model file"
+_DATA_HELP = "a folder, a file such as data.yaml, or tfds://NAME"
+_SPLITS_HELP = "a folder of train.txt, val.txt and test.txt"
+_CHOICES_HELP = {
+    "format": "where a folder holds several",
+    "unlabelled": "clean takes an image that has no labels as defect-free",
+    "difficult": "whether such boxes are scored; auto ignores only Pascal VOC's own",
+    "similar_classes": "allow takes names that look like typos as meant",
+}
 _EXTRA = ("torch", "torchvision", "matplotlib")
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def _add_choices(parser: argparse.ArgumentParser, *keys: str) -> None:
+    for key in keys:
+        flag = "--" + key.replace("_", "-")
+        parser.add_argument(flag, choices=DATA_CHOICES[key], help=_CHOICES_HELP[key])
+
+
+def _add_window(parser: argparse.ArgumentParser, default: str) -> None:
+    summary = f"the values of black and white in images over 8 bits (default: {default})"
+    parser.add_argument("--window", type=float, nargs=2, metavar=("LOW", "HIGH"), help=summary)
+
+
+def _add_data_commands(data: argparse.ArgumentParser) -> None:
+    actions = data.add_subparsers(dest="action", required=True)
+
+    def action(name: str, summary: str) -> argparse.ArgumentParser:
+        sub = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.add_argument("path", metavar="DATA", help=_DATA_HELP)
+        sub.add_argument("--json", action="store_true", help="print one JSON object")
+        sub.add_argument(
+            "--group", metavar="REGEX", help="file names that it matches alike belong together"
+        )
+        _add_choices(sub, "format", "unlabelled", "similar_classes")
+        return sub
+
+    check = action("check", "Count a dataset's images and boxes, and list its problems and leaks.")
+    check.add_argument("--out", type=Path, help="the report (default: runs/checks/NAME.html)")
+    _add_choices(check, "difficult")
+    _add_window(check, "from the images")
+
+    split = action("split", "Divide all of a dataset's images anew, balancing the classes.")
+    split.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the lists")
+    split.add_argument(
+        "--folds", type=int, metavar="K", help="write K splits, testing each image once"
+    )
+
+    shard = action("shard", "Write a dataset as TensorFlow Datasets shards.")
+    shard.add_argument("--out", type=Path, required=True, metavar="DIR", help="TFDS's data folder")
+    shard.add_argument("--name", help="default: from the folder's")
+    for sub in (check, shard):
+        sub.add_argument("--splits", help=f"{_SPLITS_HELP}, or new (default: the data's own)")
+    for sub in (split, shard):
+        sub.add_argument("--seed", type=int, dest="split_seed", metavar="N", help="default: 0")
+        for name in ("val", "test"):
+            sub.add_argument(f"--{name}-fraction", type=float, metavar="SHARE", help="default: 0.1")
 
 
 def _parser() -> _Parser:
@@ -52,13 +107,14 @@ def _parser() -> _Parser:
     subject = evaluate.add_mutually_exclusive_group(required=True)
     subject.add_argument("model", nargs="?", type=Path, metavar="MODEL", help=_MODEL_HELP)
     subject.add_argument("--predictions", type=Path, help="detections in COCO's results format")
-    evaluate.add_argument("--data", type=Path, required=True, help="images and Pascal VOC XML")
-    evaluate.add_argument("--splits", type=Path, help="a folder of train.txt, val.txt and test.txt")
+    evaluate.add_argument("--data", dest="path", required=True, metavar="DATA", help=_DATA_HELP)
+    evaluate.add_argument("--splits", type=Path, help=_SPLITS_HELP)
     evaluate.add_argument(
         "--split",
         choices=("train", "val", "test", "all"),
-        help="default: test where there is a split, otherwise all",
+        help="default: test if there is one, or else val, or else all",
     )
+    _add_choices(evaluate, "format", "unlabelled", "difficult")
 
     predict = command("predict", "Find defects in images.")
     predict.add_argument("model", type=Path, metavar="MODEL", help=_MODEL_HELP)
@@ -73,6 +129,10 @@ def _parser() -> _Parser:
             action="store_true",
             help="merge the four mirror images: slower, often better",
         )
+        _add_window(sub, "the model's")
+
+    summary = "Check, split or shard a dataset."
+    _add_data_commands(commands.add_parser("data", help=summary, description=summary))
 
     parity = command("parity", "Compare JAX with PyTorch, layer by layer.", configured=True)
     parity.epilog = (
@@ -126,8 +186,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 on success, 1 for a failed run or check, 2 for bad input and 130 after Ctrl-C."""
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
-        commands = importlib.import_module("stripjax.cli.commands")
-        return getattr(commands, f"run_{args.command}")(args) or 0
+        module = "data_commands" if args.command == "data" else "commands"
+        commands = importlib.import_module(f"stripjax.cli.{module}")
+        return getattr(commands, f"run_{getattr(args, 'action', args.command)}")(args) or 0
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in _EXTRA:
             raise

@@ -23,7 +23,8 @@ from stripjax.data.ssie import SSIE, Variant, draw_variant
 from stripjax.ops.control import choose, map_rows
 from stripjax.ops.sampling import sample_bilinear
 
-# What a box needs, after clipping, to remain a target.
+# What a box needs, after clipping, to remain a target. One that was thin all along needs only half
+# of its own side and twice its own aspect.
 MIN_SIDE, MAX_ASPECT, MIN_VISIBLE = 2, 100, 0.1
 _SCALED_BY_STRENGTH = ("mixup", "scale", "translate", "rotate", "hue", "saturation", "value")
 
@@ -216,7 +217,10 @@ def _move_boxes(
         valid &= hidden < (1 - MIN_VISIBLE) * geometry.area(shown)
     whole, shown = (geometry.transform(b.reshape(-1, 4), layout.to_output) for b in (whole, shown))
     boxes = geometry.clip(shown, jnp.concatenate([0 * frame, frame]))
-    short, long = geometry.sizes(boxes).min(1), geometry.sizes(boxes).max(1)
-    valid = valid.ravel() & (short > MIN_SIDE) & (long < MAX_ASPECT * short)
+    (short, long), (own_short, own_long) = (
+        (sizes.min(1), sizes.max(1)) for sizes in map(geometry.sizes, (boxes, whole))
+    )
+    valid = valid.ravel() & (short > jnp.minimum(MIN_SIDE, own_short / 2))
+    valid &= (long < MAX_ASPECT * short) | (long * own_short < 2 * own_long * short)
     valid &= geometry.area(boxes) > MIN_VISIBLE * geometry.area(whole)
     return jnp.where(valid[:, None], boxes, 0), valid

@@ -1,17 +1,20 @@
-"""From a config's `data` section to checked, split images."""
+"""From a config's `data` section to checked, split images, alike on every host."""
 
 import dataclasses
 import hashlib
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from stripjax import hosts
 from stripjax.data import synthetic
-from stripjax.data.dataset import Dataset, Sample
-from stripjax.data.images import survey
-from stripjax.data.splits import Splits, make_splits, read_splits
-from stripjax.data.voc import read_voc
+from stripjax.data.checks import Checked, check, read_section
+from stripjax.data.dataset import Dataset, Sample, Splits
+from stripjax.data.division import Division, divide
+from stripjax.data.images import Window
+from stripjax.data.problems import Problems
+from stripjax.data.splits import NEW, SPLITS
 from stripjax.errors import InputError
 
 
@@ -20,56 +23,68 @@ class TrainingData:
     dataset: Dataset
     splits: Splits
     grey: bool
+    window: Window | None
     synthetic: bool
     fingerprints: dict[str, dict[str, str]]  # by image name: its split, pixels and labels
-    leaks: list[tuple[str, str]]  # held-out images, each with its copy among the training images
+    leaked: list[Sample]  # left out of training
+    warnings: Problems
 
 
-def prepare(section: Any, workdir: Path) -> TrainingData:
+def prepare(section: Any, workdir: Path, begun: Mapping[str, str] | None = None) -> TrainingData:
     """Reads every label, and decodes each image once, on one of the hosts.
 
-    Synthetic images are first written into `workdir`.
+    Synthetic images are first written into `workdir`. `begun` has each image's split in the run
+    that is to be resumed.
     """
     if not section.path:
         raise InputError("data.path: not set; pass --config.data.path=FOLDER")
-    folder = Path(section.path).expanduser()
+    generated = section.path.startswith(synthetic.SCHEME)
     with hosts.together():
-        if generated := section.path.startswith(synthetic.SCHEME):
-            folder = _generate(section.path, workdir)
-        dataset = read_voc(folder)
-        if not dataset.classes:
-            raise InputError(f"{folder}: its annotations hold no boxes")
-        splits = read_splits(Path(section.splits).expanduser(), dataset) if section.splits else {}
+        dataset = read_section(section, _generate(section.path, workdir) if generated else "")
+        dataset.problems.raise_errors()
         labels = {sample: _label_digest(sample, dataset) for sample in dataset.samples}
-        given = {sample: split for split, samples in splits.items() for sample in samples}
-        sizes = {sample: sample.path.stat().st_size for sample in dataset.samples}
+        given = {sample: split for split, samples in dataset.splits.items() for sample in samples}
+        sizes = {s: s.path.stat().st_size if isinstance(s.path, Path) else 0 for s in labels}
     hosts.require_same(
         {
             f"image {s.name}": f"{given.get(s, 'any')} split, {sizes[s]} bytes, labels {labels[s]}"
             for s in dataset.samples
         }
     )
-    paths = [sample.path for sample in dataset.samples]
-    contents = hosts.share_out(lambda share: [list(found) for found in survey(share)], paths)
-    greys, pixels = zip(*contents, strict=True)
-    digests = dict(zip(dataset.samples, pixels, strict=True))
-    splits = splits or make_splits(
-        dataset, pixels, section.val_fraction, section.test_fraction, section.split_seed
+    checked = check(dataset, section, hosts.share_out)
+    checked.problems.raise_errors()
+    division = divide(checked, section)
+    if begun:
+        division = _as_begun(checked, division, begun, listed=section.splits not in ("", NEW))
+    fingerprints = {
+        s.name: {"split": split, "pixels": checked.contents[s].digest[:16], "labels": labels[s]}
+        for split, samples in division.splits.items()
+        for s in samples
+    }
+    return TrainingData(
+        dataset,
+        division.splits,
+        checked.grey,
+        checked.window,
+        generated,
+        fingerprints,
+        division.leaked,
+        Problems(checked.problems + division.problems),
     )
 
-    for split, samples in splits.items():
-        if not any(len(sample.boxes) for sample in samples):
-            origin = Path(section.splits, f"{split}.txt") if section.splits else folder
-            raise InputError(f"{origin}: the {split} split has no boxes")
-    fingerprints = {
-        sample.name: {"split": split, "pixels": digests[sample][:16], "labels": labels[sample]}
-        for split, samples in splits.items()
-        for sample in samples
-    }
-    trained = {digests[sample]: sample.name for sample in splits["train"]}
-    held_out = splits["val"] + splits["test"]
-    leaks = [(s.name, trained[digests[s]]) for s in held_out if digests[s] in trained]
-    return TrainingData(dataset, splits, all(greys), generated, fingerprints, leaks)
+
+def _as_begun(checked: Checked, now: Division, begun: Mapping[str, str], listed: bool) -> Division:
+    """A run keeps its split if it has the same images, however they would be divided today."""
+    samples = checked.dataset.samples
+    homes = {sample.name: split for split, part in now.splits.items() for sample in part}
+    same_images = homes.keys() <= begun.keys() <= {sample.name for sample in samples}
+    if homes == begun or not same_images or (listed and not homes.items() <= begun.items()):
+        return now
+    splits = {split: [s for s in samples if begun.get(s.name) == split] for split in SPLITS}
+    problems = Problems()
+    message = "a new run would divide it otherwise; this one keeps its split, with any leaks"
+    problems.warn("split", checked.dataset.folder, message)
+    return Division(splits, [], problems)
 
 
 def _label_digest(sample: Sample, dataset: Dataset) -> str:

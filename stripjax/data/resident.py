@@ -1,12 +1,13 @@
 """The pipeline for data that fits in device memory: the host sends only indices."""
 
+import math
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 
 from stripjax.data.augment import Augmentation, Batch, augment
+from stripjax.data.images import decoders
 from stripjax.data.order import Order, Plan
 from stripjax.data.sources import Source, Sources
 
@@ -20,7 +21,7 @@ class ResidentPipeline:
     def store(self) -> Source:
         count = len(self._sources)
         store = Source(*(np.empty((count, *a.shape), a.dtype) for a in self._sources.blank()))
-        with ThreadPoolExecutor() as pool:
+        with decoders(max(math.prod(s.shape) for s in self._sources.samples)) as pool:
             for index, source in enumerate(pool.map(self._sources.load, range(count))):
                 for column, array in zip(store, source, strict=True):
                     column[index] = array

@@ -7,7 +7,7 @@ import numpy as np
 
 from stripjax import boxes as geometry
 from stripjax.data.dataset import Sample
-from stripjax.data.images import fitted_shape, read_image, resize
+from stripjax.data.images import Window, fitted_shape, read_image, resize
 
 
 class Source(NamedTuple):
@@ -27,8 +27,14 @@ class Sources:
     augmentation's one resampling enlarges them.
     """
 
-    def __init__(self, samples: Sequence[Sample], frame: tuple[int, int], channels: int) -> None:
-        self.samples = samples
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        frame: tuple[int, int],
+        channels: int,
+        window: Window | None = None,
+    ) -> None:
+        self.samples, self._window = samples, window
         self._shapes = [min(s.shape, fitted_shape(s.shape, frame)) for s in samples]
         height, width = np.max(self._shapes, axis=0).tolist()
         self._image_shape = (height, width, channels)
@@ -54,8 +60,8 @@ class Sources:
         sample, (height, width) = self.samples[index], self._shapes[index]
         count = len(sample.boxes)
         source = self.blank()
-        image = resize(read_image(sample.path), (height, width), self._image_shape[-1])
-        source.image[:height, :width] = image
+        image = read_image(sample.path, self._window)
+        source.image[:height, :width] = resize(image, (height, width), self._image_shape[-1])
         source.size[:] = width, height
         source.boxes[:count] = geometry.rescale(sample.boxes, source.size / sample.shape[::-1])
         source.labels[:count] = sample.labels

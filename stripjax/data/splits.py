@@ -1,42 +1,38 @@
-"""Dividing a dataset into training, validation and test images."""
+"""A folder of train.txt, val.txt and test.txt."""
 
-import hashlib
-from collections.abc import Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
-import numpy as np
-
-from stripjax.data.dataset import Dataset, Sample
+from stripjax.data.dataset import Dataset, Sample, Splits
+from stripjax.data.listing import Finder, read_text
 from stripjax.errors import InputError
 from stripjax.files import write_whole
 
 SPLITS = ("train", "val", "test")
-Splits = dict[str, list[Sample]]
+NEW = "new"  # as `data.splits`: pool the images, whatever splits they bring
+_MEGABYTES = 500
 
 
-def _read_names(path: Path) -> list[str]:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", "not UTF-8 text")
-        raise InputError(f"{path}: cannot read the split: {cause}") from error
-    return [line.strip() for line in lines if line.strip()]
+def read_lines(path: Path) -> list[str]:
+    return [line.strip() for line in read_text(path, _MEGABYTES).splitlines() if line.strip()]
 
 
 def read_split(folder: Path, split: str, dataset: Dataset) -> list[Sample]:
     """The images that `split`.txt lists by stem, file name or path, in the dataset's order."""
-    path = folder / f"{split}.txt"
-    known = {sample.name for sample in dataset.samples}
-    names = set()
-    for line in _read_names(path):
-        entry = PureWindowsPath(line)  # understands both kinds of slash
-        name = next((n for n in (line, entry.name, entry.stem) if n in known), None)
-        if name is None:
+    path, samples = folder / f"{split}.txt", dataset.samples
+    known = {sample.name: [index] for index, sample in enumerate(samples)}
+    finder = Finder([sample.relative or sample.name for sample in samples])
+    chosen = set()
+    for line in read_lines(path):
+        found = known.get(line) or finder.find(line)
+        if not found:
             raise InputError(f"{path}: {line!r} is not a labelled image in {dataset.folder}")
-        names.add(name)
-    if not names:
+        if len(found) > 1:
+            choices = " or ".join(samples[index].name for index in found[:3])
+            raise InputError(f"{path}: {line!r} could mean {choices}")
+        chosen.add(found[0])
+    if not chosen:
         raise InputError(f"{path}: the {split} split is empty")
-    return [sample for sample in dataset.samples if sample.name in names]
+    return [samples[index] for index in sorted(chosen)]
 
 
 def read_splits(folder: Path, dataset: Dataset) -> Splits:
@@ -51,45 +47,11 @@ def read_splits(folder: Path, dataset: Dataset) -> Splits:
     return splits
 
 
+def as_text(samples: list[Sample]) -> str:
+    return "".join(f"{sample.name}\n" for sample in samples)
+
+
 def write_splits(folder: Path, splits: Splits) -> None:
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for split, samples in splits.items():
-        write_whole(folder / f"{split}.txt", "".join(f"{sample.name}\n" for sample in samples))
-
-
-def make_splits(
-    dataset: Dataset, digests: Sequence[str], val: float, test: float, seed: int
-) -> Splits:
-    """Gives each split its share of every class, and keeps identical pictures together.
-
-    An image counts towards its rarest class, and images without boxes form a class of their own.
-    """
-    if val + test >= 1:
-        raise InputError("data.val_fraction and data.test_fraction leave nothing to train on")
-    copies: dict[str, list[Sample]] = {}
-    for sample, digest in zip(dataset.samples, digests, strict=True):
-        copies.setdefault(digest, []).append(sample)
-    images_with = np.bincount(np.concatenate([np.unique(s.labels) for s in dataset.samples]))
-
-    def stratum(group: list[Sample]) -> int:
-        labels = sorted({int(label) for sample in group for label in sample.labels})
-        return min(labels, key=lambda label: images_with[label], default=len(images_with))
-
-    def lot(group: list[Sample]) -> bytes:
-        # A hash, because NumPy's shuffles may change between its releases.
-        return hashlib.sha256(f"{seed}/{group[0].name}".encode()).digest()
-
-    shares = dict(zip(SPLITS, (1 - val - test, val, test), strict=True))
-    splits: Splits = {split: [] for split in SPLITS}
-    dealt = 0
-    for group in sorted(copies.values(), key=lambda group: (stratum(group), lot(group))):
-        dealt += len(group)
-        owed = {split: shares[split] * dealt - len(splits[split]) for split in SPLITS}
-        splits[max(owed, key=owed.__getitem__)] += group
-    for split, samples in splits.items():
-        if not samples:
-            raise InputError(
-                f"{dataset.folder}: {len(copies)} distinct image(s) leave the {split} split empty"
-            )
-        samples.sort(key=lambda sample: sample.name)
-    return splits
+        write_whole(folder / f"{split}.txt", as_text(samples))

@@ -1,4 +1,4 @@
-"""The geometry of the report's line charts. The template turns it into SVG."""
+"""The geometry of the reports' charts. The template turns it into SVG."""
 
 import dataclasses
 import math
@@ -26,11 +26,11 @@ def _ticks(highest: float, smallest_step: float) -> np.ndarray:
 
 
 class Chart:
-    """Lines on shared axes from zero, in SVG coordinates."""
+    """Lines, or only their points, on shared axes from zero, in SVG coordinates."""
 
-    def __init__(self, title: str, x_label: str, lines: Sequence[Line]) -> None:
-        self.title, self.x_label = title, x_label
-        x = _ticks(max(max(line.x) for line in lines), 1 if x_label == "epoch" else 0.2)
+    def __init__(self, title: str, x_label: str, lines: Sequence[Line], dots: bool = False) -> None:
+        self.title, self.x_label, self.dots = title, x_label, dots
+        x = _ticks(max(max(line.x) for line in lines), 0.2 if x_label == "recall" else 1)
         y = _ticks(max(max(line.y) for line in lines), 1e-4)
         self.x_ticks = [(round(v / x[-1] * WIDTH, 1), f"{v:g}") for v in x]
         self.y_ticks = [(round((1 - v / y[-1]) * HEIGHT, 1), f"{v:g}") for v in y]

@@ -3,6 +3,7 @@
 Detections and truths are numbered through all images, each image's best-scored detection first.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,11 @@ class Pairs(NamedTuple):
 
 
 def find_pairs(
-    boxes: np.ndarray, groups: np.ndarray, true_boxes: np.ndarray, true_groups: np.ndarray
+    boxes: np.ndarray,
+    groups: np.ndarray,
+    true_boxes: np.ndarray,
+    true_groups: np.ndarray,
+    overlap: Callable[[np.ndarray, np.ndarray], np.ndarray] = iou,
 ) -> Pairs:
     """Compares each detection with the truths of its group, such as its image and class."""
     order = np.argsort(true_groups, kind="stable")
@@ -37,7 +42,7 @@ def find_pairs(
     rows, found = np.arange(len(boxes)), [Pairs(order[:0], order[:0], np.zeros(0))]
     while len(rows := rows[starts[rows] < ends[rows]]):  # each with the next truth of its group
         truths = order[starts[rows]]
-        pairs = Pairs(rows, truths, iou(boxes[rows], true_boxes[truths]))
+        pairs = Pairs(rows, truths, overlap(boxes[rows], true_boxes[truths]))
         found.append(pairs.select(pairs.overlaps >= IOU_THRESHOLDS[0]))
         starts[rows] += 1
     return Pairs(*map(np.concatenate, zip(*found, strict=True)))

@@ -1,25 +1,17 @@
 """`report.html`: one self-contained page about a finished run."""
 
-import base64
-import io
 from collections.abc import Sequence
-from itertools import chain, zip_longest
-from pathlib import Path
 from typing import Any
-
-import jinja2
-import numpy as np
-from PIL import Image
 
 from stripjax.data.augment import Batch
 from stripjax.data.dataset import Sample
-from stripjax.data.images import read_image
+from stripjax.data.images import Window, read_image
 from stripjax.evaluation import charts
+from stripjax.evaluation.pages import PICTURE_SIDE, embed, labelled, render, spread
 from stripjax.evaluation.scores import RECALLS, Scores, confusion
 from stripjax.inference.detections import Detections
 from stripjax.inference.drawing import class_colour, draw, draw_detections
 
-_PICTURE_SIDE = 320
 _EXAMPLES, _AUGMENTED = 12, 16
 _LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#8a5cb8")
 
@@ -35,30 +27,27 @@ def render_report(
     detections: Sequence[Detections],
     scores: Scores,
     batch: Batch,
+    window: Window | None,
 ) -> str:
     """`samples`, `detections` and `scores` are the test split's; `batch` is a training batch."""
     classes = detections[0].classes
     threshold = results["val"]["confidence"]
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("report.html.j2").render(
+    return render(
+        "run",
         title=title,
         notices=notices,
         config=config,
         results=results,
         threshold=threshold,
         colours={name: class_colour(i) for i, name in enumerate(classes)},
-        plot=(charts.WIDTH, charts.HEIGHT),
         charts=_charts(history, scores, classes),
         confusion=confusion(samples, detections, len(classes), threshold).tolist(),
-        examples=[_example(samples[i], detections[i], threshold) for i in _spread(samples)],
+        examples=[
+            _example(samples[i], detections[i], threshold, window)
+            for i in spread(samples, _EXAMPLES)
+        ],
         augmented=[
-            _embed(draw(image, boxes[valid], labels[valid], [""] * valid.sum(), _PICTURE_SIDE))
+            embed(draw(image, boxes[valid], labels[valid], [""] * valid.sum(), PICTURE_SIDE))
             for image, boxes, labels, valid in zip(*(a[:_AUGMENTED] for a in batch), strict=True)
         ],
     )
@@ -90,24 +79,9 @@ def _charts(
     ]
 
 
-def _spread(samples: Sequence[Sample]) -> list[int]:
-    """Some positions in `samples`, taking each class in turn, however well the model did."""
-    groups: dict[int, list[int]] = {}
-    for i, sample in enumerate(samples):
-        groups.setdefault(int(np.append(sample.labels, -1)[0]), []).append(i)
-    turns = chain.from_iterable(zip_longest(*groups.values()))
-    return [i for i in turns if i is not None][:_EXAMPLES]
-
-
-def _example(sample: Sample, found: Detections, threshold: float) -> tuple[str, str, str]:
-    image = read_image(sample.path)
-    names = [found.classes[label] for label in sample.labels]
-    truth = draw(image, sample.boxes, sample.labels, names, _PICTURE_SIDE)
-    predicted = draw_detections(image, found.select(found.scores > threshold), _PICTURE_SIDE)
-    return sample.name, _embed(truth), _embed(predicted)
-
-
-def _embed(picture: Image.Image) -> str:
-    buffer = io.BytesIO()
-    picture.save(buffer, "JPEG", quality=85, subsampling=0)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+def _example(
+    sample: Sample, found: Detections, threshold: float, window: Window | None
+) -> tuple[str, str, str]:
+    image = read_image(sample.path, window)
+    predicted = draw_detections(image, found.select(found.scores > threshold), PICTURE_SIDE)
+    return sample.name, labelled(image, sample, found.classes), embed(predicted)

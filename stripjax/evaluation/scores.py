@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stripjax.boxes import iou, share_inside
 from stripjax.data.dataset import Sample
+from stripjax.errors import InputError
 from stripjax.evaluation.matching import (
     IOU_THRESHOLDS,
     find_pairs,
@@ -94,11 +96,38 @@ def _best_f1(precision: np.ndarray, recall: np.ndarray) -> int:
 
 
 def _tables(samples: Sequence[Sample], detections: Sequence[Detections]) -> tuple[_Table, _Table]:
+    """The boxes to find, which difficult ones are not, and those that were found."""
+
+    def scored(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+        rows = (
+            np.delete(np.arange(len(sample.boxes)), sample.difficult) if sample.difficult else ...
+        )
+        return sample.boxes[rows], sample.labels[rows]
+
     both = list(zip(samples, detections, strict=True))
     return (
-        _Table.join([(sample.boxes, sample.labels) for sample, _ in both]),
+        _Table.join([scored(sample) for sample, _ in both]),
         _Table.join([(found.boxes, found.class_ids) for _, found in both]),
     )
+
+
+def _excused(samples: Sequence[Sample], found: _Table, classes: int) -> np.ndarray:
+    """Each detection's best overlap with a difficult box or a crowd of its class.
+
+    Up to that IoU threshold, a detection that matches nothing is neither right nor wrong.
+    """
+    numbered = list(enumerate(samples))
+    difficult = [(i, s.labels[row], *s.boxes[row]) for i, s in numbered for row in s.difficult]
+    crowds = [(i, label, *box) for i, s in numbered for label, box in s.crowds]
+    best = np.zeros(len(found.boxes))
+    for rows, overlap in ((np.array(difficult), iou), (np.array(crowds), share_inside)):
+        if len(rows):
+            groups = found.images * classes + found.labels
+            pairs = find_pairs(
+                found.boxes, groups, rows[:, 2:], rows[:, :2] @ (classes, 1), overlap
+            )
+            np.maximum.at(best, pairs.detections, pairs.overlaps)
+    return best
 
 
 def _within_limit(groups: np.ndarray) -> np.ndarray:
@@ -122,18 +151,32 @@ def score(
     yolov5 = match_by_best_overlap(pairs, len(groups), IOU_THRESHOLDS)
     scores = np.concatenate([each.scores for each in detections])
     truths = np.bincount(true.labels, minlength=len(classes))
+    if not truths.any():
+        raise InputError(
+            f"{samples[0].origin}: its split has only difficult boxes, which are ignored"
+        )
     rows: dict[str, dict[str, Any]] = {
         name: {"boxes": int(count), **dict.fromkeys(_MEASURES)}
         for name, count in zip(classes, truths, strict=True)
     }
+    excused = _excused(samples, found, len(classes))
+
+    def judged(hits: np.ndarray, ranked: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each IoU threshold, whether each detection that counts is right, and which it is."""
+        hits, overlaps = hits.take(ranked, 1), excused[ranked]
+        if not overlaps.any():
+            return [(right, ranked) for right in hits]
+        counts = hits | (overlaps[None] < IOU_THRESHOLDS[:, None])
+        return [(right[rows], ranked[rows]) for right, rows in zip(hits, counts, strict=True)]
+
     curves, operating = {}, []
     for class_id in np.flatnonzero(truths).tolist():
         name, count = classes[class_id], truths[class_id]
         ranked = np.flatnonzero(found.labels == class_id)
         ranked = ranked[np.argsort(-scores[ranked], kind="stable")]
-        strict, generous = coco.take(ranked[counted[ranked]], 1), yolov5.take(ranked, 1)
-        steps = np.array([_coco_curve(hits, count) for hits in strict])
-        areas = [_yolov5_ap(hits, count) for hits in generous]
+        strict, generous = judged(coco, ranked[counted[ranked]]), judged(yolov5, ranked)
+        steps = np.array([_coco_curve(hits, count) for hits, _ in strict])
+        areas = [_yolov5_ap(hits, count) for hits, _ in generous]
         rows[name].update(
             ap50=float(steps[0].mean()),
             ap50_95=float(steps.mean()),
@@ -141,7 +184,7 @@ def score(
             yolov5_ap50_95=float(np.mean(areas)),
         )
         curves[name] = steps[0]
-        operating.append(_by_confidence(generous[0], scores[ranked], count))
+        operating.append(_by_confidence(generous[0][0], scores[generous[0][1]], count))
 
     precision, recall = np.stack(operating, axis=1)
     peak = _best_f1(precision, recall)
@@ -164,7 +207,8 @@ def confusion(
     true, found = _tables(samples, [each.select(each.scores > threshold) for each in detections])
     pairs = find_pairs(found.boxes, found.images, true.boxes, true.images)
     (matches,) = match_greedily(pairs, len(found.labels), IOU_THRESHOLDS[:1])
-    np.add.at(table, (np.append(true.labels, classes)[matches], found.labels), 1)
+    counts = (matches >= 0) | (_excused(samples, found, classes) == 0)
+    np.add.at(table, (np.append(true.labels, classes)[matches], found.labels), counts)
     np.add.at(table[:, classes], np.delete(true.labels, matches[matches >= 0]), 1)
     return table
 

@@ -15,7 +15,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from stripjax import boxes as geometry
-from stripjax.data.images import read_image
+from stripjax.data.images import Embedded, Window
+from stripjax.data.images import decode as decode_image
 from stripjax.errors import InputError
 from stripjax.inference.detections import Detections
 from stripjax.inference.flips import merged, mirrored
@@ -39,7 +40,8 @@ class Prepared:
     preprocessing: Preprocessing
 
 
-Image = str | os.PathLike[str] | np.ndarray | Prepared
+_File = str | os.PathLike | Embedded
+Image = str | os.PathLike[str] | Embedded | np.ndarray | Prepared
 
 
 class Detector:
@@ -91,6 +93,7 @@ class Detector:
         precision: str = "auto",
         devices: Sequence[Any] | None = None,
         flips: bool = False,
+        window: Window | None = None,
     ) -> "Detector":
         """Opens a workdir or a `model.safetensors`.
 
@@ -100,6 +103,7 @@ class Detector:
             precision: "float32", "bfloat16", or "auto" for float32 only on a CPU.
             devices: to share each batch among, from `jax.local_devices()`; by default the first.
             flips: merge what is found in the four mirror images, for four times the work.
+            window: the values of a 16-bit image that mean black and white; by default the model's.
         """
         configure()
         path = model_path(path)
@@ -112,7 +116,7 @@ class Detector:
                 )
             model = Network(description.architecture, len(description.classes))
         devices = devices or jax.local_devices()[:1]
-        return cls(model, description, variables, precision, devices, flips)
+        return cls(model, description.with_window(window), variables, precision, devices, flips)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -142,10 +146,10 @@ class Detector:
         """Detects in one image, or in each of a list or a (B, H, W, C) array.
 
         Args:
-            images: paths, or uint8 arrays of any size: (H, W), (H, W, 1), RGB or RGBA.
+            images: paths, or uint8 or uint16 arrays of any size: (H, W), (H, W, 1), RGB or RGBA.
             threshold: the score to exceed; by default the model's own.
         """
-        if isinstance(images, str | os.PathLike | Prepared) or getattr(images, "ndim", 4) < 4:
+        if isinstance(images, _File | Prepared) or getattr(images, "ndim", 4) < 4:
             return next(self.stream([images], threshold))  # type: ignore[list-item]
         return list(self.stream(list(images), threshold))
 
@@ -208,11 +212,12 @@ class Detector:
         preprocessing = self.description.preprocessing
         if isinstance(image, Prepared):
             if image.preprocessing != preprocessing:
-                raise InputError("prepared image: is for a model of another size, border or colour")
+                raise InputError("prepared image: is for a model of another size, colour or window")
             return image
-        pixels = (
-            read_image(Path(image)) if isinstance(image, str | os.PathLike) else _checked(image)
-        )
+        if isinstance(image, _File):
+            pixels = decode_image(image if isinstance(image, Embedded) else Path(image))
+            return Prepared(preprocessing.to_canvas(pixels, image), pixels.shape, preprocessing)
+        pixels = _checked(image)
         return Prepared(preprocessing.to_canvas(pixels), pixels.shape, preprocessing)
 
     def _collect(self, kept: Kept, shapes: list[Shape]) -> Iterator[Detections]:
@@ -229,9 +234,9 @@ def _checked(image: np.ndarray) -> np.ndarray:
     image = np.asarray(image)
     pixels = image[..., None] if image.ndim == 2 else image
     usable = pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4) and pixels.size > 0
-    if not usable or pixels.dtype != np.uint8:
+    if not usable or pixels.dtype not in (np.uint8, np.uint16):
         raise InputError(
-            f"image array: needs uint8 of shape (H, W) or (H, W, 1, 3 or 4 channels), "
+            f"image array: needs uint8 or uint16 of shape (H, W) or (H, W, 1, 3 or 4 channels), "
             f"not {image.dtype} of shape {image.shape}"
         )
     return pixels[..., :3]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from stripjax.models.network import Network, Variables
 from stripjax.models.state_dict import from_state_dict
 
 FILE_NAME = "model.safetensors"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +63,15 @@ class Description:
             trained_on=trained_on,
             votes=inference.votes,
         )
+
+    def with_window(self, window: Sequence[float] | None) -> "Description":
+        if window is None:
+            return self
+        if len(window) != 2 or not -math.inf < window[0] < window[1] < math.inf:
+            raise InputError(f"window: must be a lower and a higher value, not {window}")
+        ends = float(window[0]), float(window[1])
+        preprocessing = dataclasses.replace(self.preprocessing, window=ends)
+        return dataclasses.replace(self, preprocessing=preprocessing)
 
     @property
     def anchor_array(self) -> np.ndarray | None:
@@ -119,9 +129,10 @@ def _parse_header(path: Path, header: str) -> Description:
         if version <= FORMAT_VERSION:
             architecture = fields["architecture"]
             fields["architecture"] = architecture and Architecture(**architecture)
+            window = fields["preprocessing"].pop("window", None)
             fields["preprocessing"] = Preprocessing(**fields["preprocessing"])
             fields["classes"] = tuple(fields["classes"])
-            return Description(**fields)
+            return Description(**fields).with_window(window)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: not a stripjax model; its description is unusable") from error
     raise InputError(f"{path}: format version {version} needs a newer stripjax")

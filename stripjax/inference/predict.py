@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from stripjax.data.images import IMAGE_SUFFIXES, check_images, read_image
+from stripjax.data.images import IMAGE_SUFFIXES, Window, check_images, read_image
 from stripjax.errors import InputError
 from stripjax.files import find_files, write_json
 from stripjax.inference.detector import Detector
@@ -21,11 +21,13 @@ def predict_files(
     threshold: float | None,
     out: Path | None,
     flips: bool = False,
+    window: Window | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Yields each image's `path` and `detections`. With `out`, also saves them, and pictures."""
     paths = _list_images(inputs)
-    detector = Detector.load(model, flips=flips)
-    check_images(paths)
+    detector = Detector.load(model, flips=flips, window=window)
+    window = detector.description.preprocessing.window
+    check_images(paths, window)
     if out:
         out.mkdir(parents=True, exist_ok=True)
     taken = {str(path.resolve()).casefold() for path in paths}
@@ -33,7 +35,7 @@ def predict_files(
     for path, found in zip(paths, detector.stream(paths, threshold), strict=True):
         record = {"path": str(path), "detections": found.to_json()}
         if out:
-            image = read_image(path)
+            image = read_image(path, window)
             picture = _free_name(out, path.stem, taken)
             side = max(_MIN_PICTURE_SIDE, *image.shape)
             draw_detections(image, found, side).save(picture, quality=92, subsampling=0)

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from stripjax import boxes as geometry
-from stripjax.data.images import FILL, fitted_shape, resize
+from stripjax.data.images import FILL, Window, fitted_shape, resize, to_eight_bits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Preprocessing:
     width: int
     border: int
     channels: int
+    window: Window | None = None  # for images of more than 8 bits
 
     @property
     def canvas_shape(self) -> tuple[int, int, int]:
@@ -26,10 +27,10 @@ class Preprocessing:
         top, left = (self.canvas_shape[0] - height) // 2, (self.canvas_shape[1] - width) // 2
         return top, left, height, width
 
-    def to_canvas(self, image: np.ndarray) -> np.ndarray:
+    def to_canvas(self, image: np.ndarray, origin: object = "image array") -> np.ndarray:
         top, left, height, width = self._placement(image.shape)
         canvas = np.full(self.canvas_shape, FILL, np.uint8)
-        picture = resize(image, (height, width), self.channels)
+        picture = resize(to_eight_bits(image, self.window, origin), (height, width), self.channels)
         canvas[top : top + height, left : left + width] = picture
         return canvas
 

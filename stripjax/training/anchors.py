@@ -11,6 +11,7 @@ from stripjax.data.images import fitted_shape
 
 ENOUGH_COVERAGE = 0.98
 MIN_SIDE = 2.0
+THIN = 32  # an aspect that none of YOLOv5's anchors can match
 MAX_BOXES = 20_000  # more would slow the search without changing its result
 
 
@@ -48,7 +49,26 @@ def fit_anchors(
         fitted = _climb(sizes, _cluster(sizes, anchors.size // 2, rng), max_ratio, rng)
         fitted = fitted[np.argsort(fitted.prod(1))].reshape(anchors.shape)
         anchors = max(anchors, fitted, key=coverage)
+    anchors = _with_room_for_thin(anchors, sizes, max_ratio)
     return anchors.astype(np.float32), coverage(anchors)
+
+
+def _with_room_for_thin(anchors: np.ndarray, sizes: np.ndarray, max_ratio: float) -> np.ndarray:
+    """Gives thin boxes the anchors that are least needed, however few such boxes there are."""
+    flat, thin = anchors.reshape(-1, 2), sizes.max(1) > THIN * sizes.min(1)
+
+    def worth(candidate: np.ndarray) -> tuple[int, float]:
+        fit = _best_fit(sizes, candidate)
+        return int((fit > 1 / max_ratio).sum()), fit.sum()
+
+    while len(left := sizes[thin & (_best_fit(sizes, flat) <= 1 / max_ratio)]):
+        left = left[:1000]
+        new = left[(geometry.side_ratio(left[:, None], left[None]) < max_ratio / 2).sum(1).argmax()]
+        best = max((np.vstack([np.delete(flat, i, 0), new]) for i in range(len(flat))), key=worth)
+        if worth(best)[0] <= worth(flat)[0]:
+            break
+        flat = best[np.argsort(best.prod(1))]
+    return flat.reshape(anchors.shape)
 
 
 def _cluster(sizes: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

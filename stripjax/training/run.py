@@ -26,7 +26,7 @@ from stripjax.training.loop import Loop
 from stripjax.training.memory import allocate_on_main_heap, peak_host_bytes
 from stripjax.training.setup import Setup, check_batch_size
 from stripjax.training.validation import HeldOut
-from stripjax.training.workdir import REPORT, RESULTS, claim, is_trained
+from stripjax.training.workdir import REPORT, RESULTS, begun_split, claim, is_trained
 
 _PATHS = ("data.path", "data.splits", "init_from")  # which may differ between hosts
 
@@ -67,7 +67,7 @@ def train(
     check_batch_size(config.batch_size)
     with ExitStack() as stack:
         home = workdir if hosts.is_first() else Path(stack.enter_context(TemporaryDirectory()))
-        data = prepare(config.data, home)
+        data = prepare(config.data, home, hosts.on_first(lambda: begun_split(workdir)))
         setup = Setup.build(config, data, model)
         hosts.on_first(lambda: stack.enter_context(claim(workdir, setup)))
         for notice in _notices(data):
@@ -119,6 +119,7 @@ def _report(
         "skipped_steps": sum(row["skipped_steps"] for row in progress.history),
         "parameters": loop.parameters,
         "synthetic": setup.data.synthetic,
+        "leaked": [sample.name for sample in setup.data.leaked],
         "device": _devices(),
         "images_per_second": images / progress.step_seconds,
         "compile_seconds": progress.compile_seconds,
@@ -141,6 +142,7 @@ def _report(
         detections=found["test"],
         scores=scores["test"],
         batch=batch,
+        window=setup.data.window,
     )
     write_whole(workdir / REPORT, report)
     write_json(workdir / RESULTS, results)
@@ -149,13 +151,13 @@ def _report(
 
 def _notices(data: TrainingData) -> list[str]:
     notices = [synthetic.NOTICE] if data.synthetic else []
-    if data.leaks:
-        held_out, trained = data.leaks[0]
+    if data.leaked:
         notices.append(
-            f"The given split leaks: {len(data.leaks)} held-out image(s) are also in training, "
-            f"such as {held_out}, which is the same picture as {trained}."
+            f"The given split leaks: {len(data.leaked)} image(s) are left out of training."
         )
-    return notices
+    if data.window:
+        notices.append("Values from {:g} to {:g} are read as black to white.".format(*data.window))
+    return notices + data.warnings.digest()
 
 
 def _devices() -> str:

@@ -53,7 +53,7 @@ class Setup:
         else:
             module, config.model.head = _check_module(model, (*shape, channels), classes)
 
-        sources = Sources(data.splits["train"], shape, stored_channels)
+        sources = Sources(data.splits["train"], shape, stored_channels, data.window)
         augmentation = Augmentation.from_config(config.augment, shape)
         share = jax.process_index(), jax.process_count()
         calm_from = config.epochs * (1 - augmentation.calm_share)
@@ -80,7 +80,7 @@ class Setup:
         trained_on, classes = list(dict.fromkeys(marks + inherited)), self.data.dataset.classes
         return Description.from_config(
             self.config, self.augmentation.shape, self.architecture, classes, anchors, trained_on
-        )
+        ).with_window(self.data.window)
 
     def batch(self, step: int) -> Batch:
         """A step's augmented batch, made without the pipeline."""

@@ -23,12 +23,24 @@ _CLAIM = ".stripjax"
 # These may differ on resuming: they do not change the result. The data is compared by content.
 _FREE_KEYS = {
     *("data.path", "data.splits", "data.pipeline", "data.augment_on"),
+    *("data.format", "data.similar_classes"),
     *("parallel", "checkpoint_minutes", "max_skipped", "profile_steps"),
 }
 
 
 def is_trained(workdir: Path) -> bool:
     return all((workdir / name).exists() for name in (MODEL, RESULTS, REPORT))
+
+
+def begun_split(workdir: Path) -> dict[str, str]:
+    """Each image's split, if `workdir` has a run to resume."""
+    if not ((workdir / INPUTS).exists() and _has_work(workdir)):
+        return {}
+    return {name: facts["split"] for name, facts in read_json(workdir / INPUTS)["images"].items()}
+
+
+def _has_work(workdir: Path) -> bool:
+    return bool(saved_in(workdir / CHECKPOINTS)) or (workdir / MODEL).exists()
 
 
 @contextmanager
@@ -48,11 +60,10 @@ def claim(workdir: Path, setup: Setup) -> Iterator[None]:
         config = json.loads(json.dumps(setup.config.to_dict()))
         classes, images = list(setup.data.dataset.classes), setup.data.fingerprints
         inputs = {"module": setup.module, "classes": classes, "images": images}
-        resumable = saved_in(workdir / CHECKPOINTS)
-        if resumable or (workdir / MODEL).exists():
+        if _has_work(workdir):
             _require_same_config(workdir, config)
             _require_same_inputs(workdir, inputs)
-            if not resumable and not is_trained(workdir):
+            if not saved_in(workdir / CHECKPOINTS) and not is_trained(workdir):
                 raise InputError(f"{workdir}: its checkpoints are gone; {_way_on(workdir)}")
         else:  # a run that stopped before its first save has nothing to protect
             write_json(workdir / INPUTS, inputs)
