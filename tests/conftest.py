@@ -18,6 +18,7 @@ os.environ.update(
     JAX_DISABLE_MOST_OPTIMIZATIONS="1",  # halves the compiling, which is most of the tests' time
     JAX_NUMPY_RANK_PROMOTION="raise",
     JAX_COMPILATION_CACHE_DIR=str(_SHARED / "cache"),
+    TFDS_DATA_DIR=str(_SHARED / "tfds"),
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
 )
 

@@ -100,13 +100,13 @@ def main():
 
     run.train = partial(run.train, model=Small(2))
 
-    reads, transpose = [], images.ImageOps.exif_transpose
+    reads, is_deep = [], images._is_deep_colour  # which each decoding asks once
 
-    def note(image, **options):
+    def note(image):
         reads.append(Path(image.filename).stem)
-        return transpose(image, **options)
+        return is_deep(image)
 
-    images.ImageOps.exif_transpose = note
+    images._is_deep_colour = note
     try:
         return main(sys.argv[1:])
     finally:

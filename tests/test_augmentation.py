@@ -152,14 +152,18 @@ def test_a_mosaic_of_one_image_is_that_image_tiled(single):
     assert len(meetings) > 12
 
 
-def test_boxes_that_are_thin_or_mostly_out_of_view_are_dropped(tmp_path):
-    boxes = [(0, 0, 30, 30), (40, 10, 42, 50)]
-    write_labelled(tmp_path, "only", noise(0, *SHAPE), list(zip("ab", boxes, strict=True)))
+def test_boxes_that_are_mostly_out_of_view_are_dropped(tmp_path):
+    write_labelled(tmp_path, "only", noise(0, *SHAPE), [("a", (0, 0, 30, 30))])
     result, _ = batch(tmp_path, settings(translate=0.5), 200, 1)
     kept = result.boxes[result.valid & (result.labels == 0)]
     visible = (kept[:, 2:] - kept[:, :2]).prod(1) / 900
     assert 0.1 < visible.min() < 0.15
-    assert (result.valid & (result.labels == 1)).sum() == 0
+
+
+def test_a_scratch_of_2_by_500_pixels_is_a_target_however_it_is_shrunk(tmp_path):
+    write_labelled(tmp_path, "only", noise(0, 640, 960), [("a", (479, 70, 481, 570))])
+    result, _ = batch(tmp_path, settings(scale=0.5, translate=0.1), 20, 1)
+    assert (result.valid.sum(1) == 1).all()
 
 
 @pytest.mark.parametrize("operation", SSIE)

@@ -4,6 +4,7 @@
 `formats/v1-torch.pt` is its model, exported for PyTorch.
 `formats/v2-checkpoint.zip` is the checkpoint of that run one step later.
 `formats/v2-model-v3-checkpoint.zip` is the workdir of a narrow `fast`, interrupted likewise.
+`formats/v3-model.zip` is such a model of 12-bit images.
 """
 
 import hashlib
@@ -68,6 +69,15 @@ def test_a_version_2_model_and_its_version_3_checkpoint(tmp_path, capsys):
     stripjax.train(config, run)
     assert "Resuming in epoch 41, after step 3 of 8" in capsys.readouterr().err
     assert history(run)[-1]["loss"] == pytest.approx(expected["last_loss"], rel=1e-3)
+
+
+def test_a_version_3_model_keeps_its_window(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/formats/v3-model.zip", tmp_path)
+    expected = json.loads((tmp_path / "expected.json").read_text())["detection"]
+    found = stripjax.Detector.load(tmp_path)(square(5)[0].astype(np.uint16) * 16, 0.01).to_json()[0]
+    assert found["label"] == expected["label"]
+    assert found["box"] == pytest.approx(expected["box"], abs=0.01)
+    assert found["score"] == pytest.approx(expected["score"], abs=1e-4)
 
 
 def test_every_array_of_a_version_1_optimiser_finds_its_place(version_1, tmp_path):

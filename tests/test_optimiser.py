@@ -119,3 +119,11 @@ def test_anchors_are_fitted_to_long_scratches_at_the_training_size(distinct):
     for size in 2 * sizes:
         assert any(np.allclose(anchor, size, rtol=0.3) for anchor in anchors.reshape(9, 2))
     np.testing.assert_array_equal(fit_anchors(samples, (640, 640), ANCHORS, 4, seed=0)[0], anchors)
+
+
+def test_one_thin_box_among_hundreds_gets_an_anchor():
+    boxes = [(0, 0, *size) for size in ANCHORS.reshape(-1, 2)] * 40 + [(0, 0, 2, 500)]
+    samples = [sample(boxes, [0] * len(boxes), shape=(640, 640))]
+    anchors, coverage = fit_anchors(samples, (640, 640), ANCHORS, 4, seed=0)
+    assert coverage == 1
+    assert [2, 500] in anchors.reshape(-1, 2).tolist()

@@ -1,5 +1,7 @@
+import dataclasses
 import json
 
+import exports
 import loops
 import numpy as np
 import pytest
@@ -58,12 +60,15 @@ def coco_results(samples, found):
 def pycocotools(samples, found):
     """mAP50, mAP50-95, and each class's AP at each IoU threshold."""
     boxes = [entry(s.name, *row) for s in samples for row in zip(s.boxes, s.labels, strict=True)]
+    boxes += [
+        entry(s.name, box, label) | {"iscrowd": 1} for s in samples for label, box in s.crowds
+    ]
     truth = COCO()
     truth.dataset = {
         "info": {},
         "images": [{"id": s.name} for s in samples],
         "categories": [{"id": i} for i in range(len(CLASSES))],
-        "annotations": [b | {"id": i, "iscrowd": 0, "area": 1} for i, b in enumerate(boxes, 1)],
+        "annotations": [{"id": i, "iscrowd": 0, "area": 1} | b for i, b in enumerate(boxes, 1)],
     }
     truth.createIndex()
     evaluation = COCOeval(truth, truth.loadRes(coco_results(samples, found)), "bbox")
@@ -97,6 +102,45 @@ def test_crowds_of_truths_that_contend_for_detections_score_as_in_pycocotools(se
     found = [detections(crowd(20), rng.random(20).round(1), [0] * 20) for _ in samples]
     summary, expected = score(samples, found, CLASSES).summary, pycocotools(samples, found)[:2]
     assert (summary["map50"], summary["map50_95"]) == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_crowd_regions_score_as_in_pycocotools(seed):
+    rng, (plain, found) = np.random.default_rng(seed), random_case(seed)
+    regions = [
+        [(int(rng.integers(3)), (0, 0, *rng.integers(30, 80, 2))) for _ in "ab"] for _ in plain
+    ]
+    samples = [dataclasses.replace(s, crowds=r) for s, r in zip(plain, regions, strict=True)]
+    summary, expected = score(samples, found, CLASSES).summary, pycocotools(samples, found)[:2]
+    assert (summary["map50"], summary["map50_95"]) == pytest.approx(expected, abs=1e-9)
+    assert summary["map50"] > score(plain, found, CLASSES).summary["map50"]
+
+
+def test_a_difficult_box_is_neither_missed_nor_a_false_alarm():
+    truth = dataclasses.replace(sample([FAR, SQUARE, (20, 20, 30, 30)], [0] * 3), difficult=(0, 2))
+    found = detections([FAR, FAR, SQUARE], [0.9, 0.8, 0.7], [0] * 3)
+    summary = score([truth], [found], CLASSES).summary
+    measures = [summary[key] for key in ("boxes", "map50_95", "yolov5_map50", "precision")]
+    assert measures == pytest.approx([1, 1, 0.995, 1])
+    assert confusion([truth], [found], 1, 0.25).tolist() == [[1, 0], [0, 0]]
+    inside = detections([(52, 52, 55, 55), SQUARE], [0.9, 0.7], [0, 0])  # excused only by a crowd
+    assert score([truth], [inside], CLASSES).summary["map50"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(("write", "first_id"), [(exports.coco, 5), (exports.yolo, 0)])
+def test_predictions_use_the_datasets_own_ids_and_split(command, tmp_path, write, first_id):
+    images = exports.random_set(0, ("train", "val"))
+    write(tmp_path / "data", images)
+    found = [
+        entry(number if first_id else stem, box, first_id + exports.NAMES.index(name))
+        | {"score": 1}
+        for number, (stem, _, objects) in enumerate(exports.by_split(images)["val"])
+        for name, box in objects
+    ]
+    exports.save(tmp_path / "found.json", json.dumps(found))
+    words = ["eval", "--predictions", tmp_path / "found.json", "--data", tmp_path / "data"]
+    summary = json.loads(command(*words, "--json")[1])
+    assert [summary[key] for key in ("split", "images", "map50_95")] == ["val", 6, pytest.approx(1)]
 
 
 def test_a_predictions_file_scores_as_in_pycocotools(command, tmp_path):

@@ -1,3 +1,4 @@
+import itertools
 from collections import Counter
 from pathlib import Path
 
@@ -7,8 +8,9 @@ from helpers import sample
 
 from stripjax import InputError
 from stripjax.data.dataset import Dataset
+from stripjax.data.dealing import deal
 from stripjax.data.order import Order
-from stripjax.data.splits import make_splits, read_splits, write_splits
+from stripjax.data.splits import read_splits, write_splits
 
 
 def dataset(label_lists, names=None):
@@ -20,8 +22,9 @@ def dataset(label_lists, names=None):
     return Dataset(Path("data"), ("a", "b", "c", "d"), tuple(samples))
 
 
-def split(data, seed=0, digests=None):
-    return make_splits(data, digests or [s.name for s in data.samples], 0.1, 0.2, seed)
+def split(data, seed=0, families=None):
+    shares = {"train": 0.7, "val": 0.1, "test": 0.2}
+    return deal(families or [[s] for s in data.samples], shares, seed)
 
 
 def names(splits):
@@ -48,14 +51,29 @@ def test_the_seed_decides_the_split():
     assert names(split(data, 1)) == names(split(data, 1)) != names(split(data, 2))
 
 
-def test_identical_pictures_stay_together():
-    splits = split(dataset([(0,)] * 90), digests=[str(i % 30) for i in range(90)])
-    assert sum(len({int(s.name) % 30 for s in part}) for part in splits.values()) == 30
+@pytest.mark.parametrize("seed", range(8))
+def test_groups_of_any_size_stay_whole_and_classes_stay_balanced(seed):
+    rng, kinds, ends = np.random.default_rng(seed), [], [0]
+    for size in rng.integers(1, 30, 120):
+        kinds += [(k,) for k in rng.choice(4, size, p=rng.dirichlet([0.8, 0.4, 0.2, 0.1]))]
+        ends.append(len(kinds))
+    data = dataset(kinds)
+    families = [list(data.samples[a:b]) for a, b in itertools.pairwise(ends)]
+    splits = split(data, seed, families)
+    home = {s: key for key, part in splits.items() for s in part}
+    assert all(len({home[s] for s in family}) == 1 for family in families)
+    for key, share in (("train", 0.7), ("val", 0.1), ("test", 0.2)):
+        shares = data.count_boxes(splits[key]) / data.count_boxes(data.samples)
+        np.testing.assert_allclose(shares, share, atol=0.08)
+    assert names(split(data, seed + 1, families)) != names(splits)
 
 
-def test_too_few_images():
-    with pytest.raises(InputError, match=r"data: 2 distinct image.* split empty"):
-        split(dataset([(0,)] * 2))
+@pytest.mark.parametrize("size", [1, 50])
+def test_three_families_with_boxes_fill_three_splits(size):
+    data = dataset([(0,)] * 3 * size + [()] * 20)
+    families = [list(data.samples[i * size : (i + 1) * size]) for i in range(3)]
+    splits = split(data, 0, families + [[s] for s in data.samples[3 * size :]])
+    assert [data.count_boxes(part)[0] for part in splits.values()] == [size] * 3
 
 
 def test_a_saved_split_reads_back(tmp_path):

@@ -46,7 +46,9 @@ def check(
     problems, samples = Problems(dataset.problems), dataset.samples
 
     def work(share: Sequence[Sample]) -> list[Any]:
-        return [[*each[:-1], list(each.extremes)] for each in survey(share, dataset.folder)]
+        part = share[0].name if 0 < len(share) < len(samples) else ""
+        found = survey(share, f"{dataset.folder.resolve()} {part}")
+        return [[*each[:-1], list(each.extremes)] for each in found]
 
     contents = [Contents(*fields) for fields in share_out(work, samples)]
     for sample, each in zip(samples, contents, strict=True):

@@ -14,6 +14,7 @@ CROWD = 32  # a picture that is as close to this many others shows a fixed scene
 _BANDS = 12  # spatial frequencies on each axis, by which candidates are found
 _NEAR = 0.92  # the likeness of two signatures that makes a candidate
 _ALIKE = 0.85  # the correlation of two copies' detail
+_CAPPED = 32  # the strongest of its 256 terms, which count no more than the next
 _SPOT = 4.0, 0.1  # copies differ nowhere by more than these grey levels plus this share of contrast
 _BLOCK = 2**24  # likenesses held at once
 
@@ -79,8 +80,12 @@ def _candidates(signatures: np.ndarray) -> Iterator[tuple[int, list[int]]]:
 def _same(one: np.ndarray, other: np.ndarray) -> bool:
     one, other = one.astype(np.float32), other.astype(np.float32)
     views = np.array([v for t in (other, other.T) for v in (t, t[::-1], t[:, ::-1], t[::-1, ::-1])])
-    detail = _detail(np.concatenate([one[None], views]))[:, : SIDE // 2, : SIDE // 2].reshape(9, -1)
-    likeness = detail[1:] @ detail[0] / np.linalg.norm(detail[:2], axis=1).prod()
+    spectra = _detail(np.concatenate([one[None], views]))
+    detail = spectra[:, : SIDE // 2, : SIDE // 2].reshape(len(spectra), -1)
+    # Capped, or the few strong terms of a lens's shading would make all its frames agree.
+    cap = np.sort(abs(detail[:2]))[:, -_CAPPED].max()
+    detail = detail.clip(-cap, cap)
+    likeness = detail[1:] @ detail[0] / max(np.linalg.norm(detail[:2], axis=1).prod(), 1e-9)
     if likeness.max() < _ALIKE:
         return False
     view = views[likeness.argmax()]

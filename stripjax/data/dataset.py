@@ -33,6 +33,11 @@ class Sample:
         facts = self.path.stem.encode() + self.boxes.astype("<f4").tobytes()
         return hashlib.sha256(facts).hexdigest()[:12]
 
+    @property
+    def scorable(self) -> bool:
+        """Whether it has a box that a detector must find."""
+        return len(self.boxes) > len(self.difficult)
+
     def renumbered(self, labels: np.ndarray) -> "Sample":
         """The same, with class `i` now called `labels[i]`."""
         crowds = tuple((int(labels[label]), box) for label, box in self.crowds)

@@ -55,7 +55,7 @@ def deal(families: Sequence[Family], shares: Mapping[str, float], seed: int) -> 
         sizes[best] += len(family)
 
     def with_boxes(part: list[Family]) -> list[Family]:
-        return [family for family in part if any(len(sample.labels) for sample in family)]
+        return [family for family in part if any(sample.scorable for sample in family)]
 
     for part in parts:
         richest = max(parts, key=lambda other: len(with_boxes(other)))

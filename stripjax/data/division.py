@@ -133,7 +133,7 @@ def _deal(
 
 
 def _has_boxes(samples: list[Sample]) -> bool:
-    return any(len(sample.boxes) for sample in samples)
+    return any(sample.scorable for sample in samples)
 
 
 def note_absent_classes(dataset: Dataset, splits: Splits, problems: Problems) -> None:

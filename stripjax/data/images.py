@@ -66,7 +66,7 @@ def _open(path: ImageFile) -> Iterator[Image.Image]:
         raise InputError(f"{path}: not an image, or a damaged one") from error
     except Image.DecompressionBombError as error:
         raise InputError(too_large) from error
-    except (OSError, SyntaxError, ValueError, RuntimeError) as error:
+    except (OSError, SyntaxError, ValueError, LookupError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot read the image: {cause}") from error
 

@@ -17,9 +17,9 @@ _OTHER_SUFFIXES = (".data", ".labels", ".names", ".yaml", ".yml")
 _PICTURE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img")
 _MOST_TO_COMPARE = 50
 ROLES = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["train", "training", "trainset", "训练集"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "valset", "验证集"], "val"),
+    **dict.fromkeys(["test", "testing", "testset", "测试集"], "test"),
     "trainval": "trainval",
 }
 
@@ -27,7 +27,7 @@ ROLES = {
 @functools.lru_cache(maxsize=4096)
 def split_named_by(path: str) -> str | None:
     """The word of `ROLES` in the innermost part that has one: "val" in "a/instances_val2017"."""
-    for part in reversed(re.split(r"[/\\]", path.casefold())):
+    for part in reversed(re.split(r"[/\\]", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", path).casefold())):
         words = [word for word in re.split(r"[\W\d_]+", part) if word in ROLES]
         roles = {ROLES[word] for word in words}
         if len(roles) == 1:
@@ -39,7 +39,7 @@ def split_named_by(path: str) -> str | None:
 
 def _folded(text: str) -> str:
     """macOS takes accents apart in file names, and Windows ignores case."""
-    return unicodedata.normalize("NFC", text).casefold()
+    return unicodedata.normalize("NFC", text).casefold().strip()
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,5 +1,6 @@
 """The splits that a dataset brings: in lists, in its labels, or as folders."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -65,10 +66,10 @@ def _members(
     place: Path, listing: Listing, samples: list[Sample], finder: Finder, problems: Problems
 ) -> Iterator[Sample]:
     if place.is_dir():
-        inside = "" if place == listing.root else listing.relative(place) + "/"
+        inside = f"{os.path.relpath(place, listing.root)}/".removeprefix("./")
         yield from (sample for sample in samples if sample.relative.startswith(inside))
         return
-    near = listing.relative(place)
+    near = os.path.relpath(place, listing.root)
     for line in read_lines(place):
         # Some lists go on, after the image, with its label file or a flag.
         found = finder.find(line, near) or finder.find(line.split()[0], near)

@@ -106,6 +106,8 @@ def _recognise(listing: Listing, format: str) -> tuple[str, ModuleType, list[Pat
     names = _FORMATS_OF_FILE[listing.chosen.suffix.lower()] if listing.chosen else (*_READERS,)
     names = names if format == "auto" else (format,)
     found = {name: files for name in names if (files := _READERS[name].find(listing))}
+    if len(found) > 1 and not any(map(listing.has_image_for, found.get("yolo", []))):
+        found.pop("yolo", None)  # rows of numbers that label nothing, such as a log
     origin = listing.chosen or listing.root
     if not found:
         raise InputError(f"{origin}: holds no labels in a known format ({', '.join(names)})")

@@ -55,13 +55,13 @@ def find_links(samples: Sequence[Sample], contents: Sequence[Contents], group: s
 
 def _siblings(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
     originals: dict[str, list[Sample]] = {}
-    uploads: dict[str, list[Sample]] = {}
+    uploads: dict[str, list[Sample]] = {}  # those of `originals` that Roboflow exported
     for sample in samples:
         exported = _ROBOFLOW.fullmatch(sample.path.stem)
         stem = exported[1] if exported else sample.path.stem
         originals.setdefault(stem, []).append(sample)
         if exported:
-            uploads.setdefault(stem, []).append(sample)
+            uploads[stem] = originals[stem]
     orphans: dict[str, list[Sample]] = {}
     for stem, variants in originals.items():
         for base in (match[1] for pattern in _VARIANTS if (match := pattern.fullmatch(stem))):

@@ -5,7 +5,6 @@ import hashlib
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -65,11 +64,11 @@ def _tent(length: int) -> np.ndarray:
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
-def survey(samples: Sequence[Sample], folder: Path) -> list[Contents]:
-    """The cache is outside `folder`, and holds nothing about labels, which are always read anew."""
+def survey(samples: Sequence[Sample], title: str) -> list[Contents]:
+    """`title` names the cache. That holds nothing about labels, which are always read anew."""
     pixels = [sample.shape[0] * sample.shape[1] for sample in samples]
     paths = [sample.path for sample in samples]
-    name = hashlib.sha256(os.fsencode(folder.resolve() / (samples[0].name if samples else "")))
+    name = hashlib.sha256(os.fsencode(title))
     cache = user_cache_path("stripjax") / "surveys" / name.hexdigest()[:32]
     large, known = sum(pixels) >= CACHED_FROM, {}
     keys = [_key(path) for path in paths] if large else list(map(str, range(len(paths))))

@@ -83,13 +83,13 @@ def _choose(
     samples: Sequence[Sample] = dataset.samples
     if own:
         roles = by_role(dataset, Problems())
-        scorable = [k for k in ("test", "val") if dataset.count_boxes(roles.get(k, [])).any()]
+        scorable = [k for k in ("test", "val") if any(s.scorable for s in roles.get(k, []))]
         split = split or [*scorable, "all"][0]
         if split != "all" and not (dataset.splits and split in roles):
             raise InputError(f"--split {split}: needs --splits, the folder that holds {split}.txt")
         samples = roles.get(split, samples)
     elif splits and split != "all":
         samples = read_split(splits, split := split or "test", dataset)
-    if not any(len(sample.boxes) for sample in samples):
+    if not any(sample.scorable for sample in samples):
         raise InputError(f"{dataset.folder}: no boxes to score against in the split {split!r}")
     return split or "all", samples

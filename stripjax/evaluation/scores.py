@@ -8,7 +8,6 @@ import numpy as np
 
 from stripjax.boxes import iou, share_inside
 from stripjax.data.dataset import Sample
-from stripjax.errors import InputError
 from stripjax.evaluation.matching import (
     IOU_THRESHOLDS,
     find_pairs,
@@ -151,10 +150,6 @@ def score(
     yolov5 = match_by_best_overlap(pairs, len(groups), IOU_THRESHOLDS)
     scores = np.concatenate([each.scores for each in detections])
     truths = np.bincount(true.labels, minlength=len(classes))
-    if not truths.any():
-        raise InputError(
-            f"{samples[0].origin}: its split has only difficult boxes, which are ignored"
-        )
     rows: dict[str, dict[str, Any]] = {
         name: {"boxes": int(count), **dict.fromkeys(_MEASURES)}
         for name, count in zip(classes, truths, strict=True)

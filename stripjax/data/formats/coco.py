@@ -52,10 +52,11 @@ class _File(msgspec.Struct):
 def find(listing: Listing) -> list[Path]:
     def is_coco(path: Path) -> bool:
         text = head(path)
-        keys = re.search(rb'"(file_name|categories|category_id)"\s*:', text)
+        # Label Studio's notes have categories and no more.
+        keys = re.search(rb'"(file_name|category_id)"\s*:|"categories"(?s:.){30000}', text)
         return bool(keys) and text.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"{")
 
-    files = listing.files(".json")
+    files = [path for path in listing.files(".json") if path.name != "features.json"]  # TFDS's
     files = [p for p in files if is_coco(p) or p.name.endswith(".coco.json")]
     return [path for path in files if not path.name.startswith(_OTHER_TASKS)] or files
 

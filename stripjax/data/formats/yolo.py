@@ -59,7 +59,7 @@ def reader(listing: Listing) -> Reader:
 
     def read(path: Path) -> list[Annotation]:
         source, names = names_in(path.parent)
-        rows = read_text(path, IMAGE_MEGABYTES).strip().splitlines()
+        rows = read_text(path, IMAGE_MEGABYTES).rstrip().splitlines()
         require_few(path, rows)
         marks = [
             _mark(path, f"line {line}", row.split()[: 5 if posed else None], source, names)

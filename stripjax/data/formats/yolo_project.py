@@ -17,7 +17,7 @@ _MEGABYTES = 1
 
 class Project(NamedTuple):
     path: Path
-    names: dict[int, str]  # empty if they are in a file of their own
+    names: dict[int, str]
     places: list[tuple[str, Path]]  # each split's folders of images, or lists of them
     keypoints: bool  # rows go on after the box
 
@@ -55,13 +55,19 @@ def read_project(path: Path) -> Project:
 def _names(path: Path, fields: dict[str, Any]) -> dict[int, str]:
     given = fields.get("names", "")
     if isinstance(given, str):
-        return {}
+        file = _locate(path.parent, "", given)
+        return _read_names(file) if file and file.is_file() else {}
     pairs = given.items() if isinstance(given, dict) else list(enumerate(given))
     if not all(str(key).isdecimal() and isinstance(name, str) for key, name in pairs):
         raise InputError(f"{path}: names must be a list of names, or ids with their names")
     if isinstance(count := fields.get("nc"), str) and count != str(len(pairs)):
         raise InputError(f"{path}: nc is {count}, but there are {len(pairs)} names")
     return {int(key): name.strip() for key, name in pairs}
+
+
+def _read_names(path: Path) -> dict[int, str]:
+    lines = read_text(path, _MEGABYTES).splitlines()
+    return {number: line.strip() for number, line in enumerate(lines) if line.strip()}
 
 
 def _locate(folder: Path, base: str, entry: str) -> Path | None:
@@ -89,9 +95,10 @@ def class_lists(listing: Listing, projects: list[Project]) -> dict[Path, dict[in
     """The names of the class ids, by the file that gives them."""
     lists = {project.path: project.names for project in projects if project.names}
     files = [path for path in listing.files(".txt") if path.name.lower() in NAME_LISTS]
-    files = [p for p in files if p.name.lower() == NAME_LISTS[0]] or ([] if lists else files)
-    for path in files + listing.files(".names", ".labels"):
-        lines = read_text(path, _MEGABYTES).splitlines()
-        if names := {i: line.strip() for i, line in enumerate(lines) if line.strip()}:
+    # A classes.txt is what the labelling tool used. The others may be any project's.
+    used = [path for path in files if path.name.lower() == NAME_LISTS[0]]
+    others = listing.files(".names", ".labels") or ([] if used else files)
+    for path in used + ([] if lists and listing.chosen not in others else others):
+        if names := _read_names(path):
             lists[path] = names
     return {listing.chosen: lists[listing.chosen]} if listing.chosen in lists else lists
