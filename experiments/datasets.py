@@ -109,13 +109,12 @@ def count_leaks(data: Path, scratch: Path) -> None:
 def write_frames(folder: Path, count: int) -> None:
     """Line-scan frames for YOLO: shared stripes, grain of their own, and a spot on a third."""
     rng, (height, width) = np.random.default_rng(0), FRAME
-    grain = gaussian_filter(rng.normal(0, 16, (4 * height, 4 * width)).astype(np.float32), 1.5)
-    stripes = 120 + gaussian_filter(rng.normal(0, 60, (1, width)), 20).astype(np.float32)
+    stripes = gaussian_filter(rng.normal(120, 60, (1, width)), 20).astype(np.uint8)
 
     def write(number: int) -> None:
         own = np.random.default_rng(number)
-        top, left, x, y = own.integers([3 * height, 3 * width, width - 80, height - 80]).tolist()
-        pixels, rows = (grain[top : top + height, left : left + width] + stripes).astype("u1"), ""
+        x, y = own.integers([width - 80, height - 80]).tolist()
+        pixels, rows = stripes + own.integers(12, size=FRAME, dtype=np.uint8), ""
         if number % 3 == 0:
             pixels[y : y + 40, x : x + 60] //= 2
             rows = f"0 {(x + 30) / width} {(y + 20) / height} {60 / width} {40 / height}"

@@ -158,6 +158,16 @@ def test_eval_repeats_the_runs_scores_on_the_runs_split(command, run, steel, opt
     assert f"{results['val']['map50']:.3f}" in command(*words)[1]
 
 
+def test_eval_reads_the_runs_data_as_the_run_did(command, run, steel, tmp_path):
+    run, data = (shutil.copytree(folder, tmp_path / folder.name) for folder in (run, steel))
+    (data / "annotations" / f"{(run / 'splits/test.txt').read_text().split()[0]}.xml").unlink()
+    assert "is not a labelled image" in command("eval", run, "--data", data)[2]
+    config = json.loads((run / "config.json").read_text())
+    config["data"].update(path=str(data), unlabelled="clean")
+    (run / "config.json").write_text(json.dumps(config))
+    assert json.loads(command("eval", run, "--data", data, "--json")[1])["images"] == 12
+
+
 def test_eval_does_not_score_training_images_unasked(command, run, steel, tmp_path):
     shutil.copy(run / "model.safetensors", tmp_path)
     status, _, err = command("eval", tmp_path, "--data", steel)

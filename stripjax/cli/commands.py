@@ -84,10 +84,13 @@ def run_info(args: Namespace) -> None:
 def run_eval(args: Namespace) -> None:
     from stripjax.cli.data_commands import data_section
     from stripjax.data.checks import read_section
-    from stripjax.evaluation.evaluate import evaluate_model, evaluate_predictions
+    from stripjax.evaluation.evaluate import evaluate_model, evaluate_predictions, run_reading
 
     if args.predictions and (flag := "--flips" * args.flips or "--window" * bool(args.window)):
         raise InputError(f"{flag}: needs a model to run, so it cannot go with --predictions")
+    if args.model:
+        for key, value in run_reading(args.model, args.path).items():
+            setattr(args, key, getattr(args, key) or value)
     dataset = read_section(data_section(args, splits=""))
     if args.model:
         summary = evaluate_model(

@@ -15,8 +15,19 @@ from stripjax.data.splits import read_split
 from stripjax.errors import InputError
 from stripjax.evaluation.predictions import read_predictions
 from stripjax.evaluation.scores import MIN_SCORE, score
+from stripjax.files import read_json
 
 _LEFT_OUT = ("orphan", "unlabelled", "missing_image")  # the warnings that bear on a score
+
+
+def run_reading(model: Path, data: str) -> dict[str, str]:
+    """How the model's run read its labels, if `data` is what that run was given."""
+    config = (model if model.is_dir() else model.parent) / "config.json"
+    if not config.with_name("splits").is_dir() or not config.exists():
+        return {}
+    section = read_json(config)["data"]
+    same = len({Path(path).expanduser().resolve() for path in (section["path"], data)}) == 1
+    return {k: section[k] for k in ("format", "unlabelled", "difficult") if same and k in section}
 
 
 def evaluate_predictions(
