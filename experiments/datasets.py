@@ -49,7 +49,7 @@ CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
     "resized to 416, JPEG 75": lambda picture: _jpeg(picture.resize((416, 416))),
     "darkened by 20%": lambda picture: ImageEnhance.Brightness(picture).enhance(0.8),
     "brightened by 20%": lambda picture: ImageEnhance.Brightness(picture).enhance(1.2),
-    "shifted by 4 px": lambda picture: Image.fromarray(np.roll(picture, 4, 1)),
+    "shifted by 4 px": lambda picture: Image.fromarray(np.roll(np.array(picture), 4, 1)),
 }
 
 
@@ -58,7 +58,7 @@ def time_check(data: Path, scratch: Path) -> None:
     samples, folders = read_dataset(data).samples, {"as it is": data}
     ways: dict[str, Callable[[Image.Image, int], Image.Image]] = {
         "x10, distinct": lambda picture, n: Image.fromarray(
-            np.roll(picture, (19 * n, 7 * n), (0, 1))
+            np.roll(np.array(picture), (19 * n, 7 * n), (0, 1))
         ),
         "x10, all copies": lambda picture, n: _jpeg(picture.transpose(Turn(n % 7)), 95 - n),
     }

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,6 +22,7 @@ from stripjax.files import write_whole
 SIDE = 32  # of a thumbnail
 CACHED_FROM = 10**9  # pixels, which take seconds to decode
 _HEADROOM = 1 / 8  # of the values seen, on each side of the window, for frames to come
+_TASK = 10**6  # pixels for a thread at a time; smaller tasks cost more to hand out
 _BAND = 256  # rows that are made floats at once
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -51,17 +53,17 @@ def look(path: ImageFile) -> Contents:
 def _shrunk(plane: np.ndarray) -> np.ndarray:
     """Unrounded, since a large frame's grain comes to a fraction of a grey level."""
     down, across = map(_tent, plane.shape)
-    bands = [np.s_[top : top + _BAND] for top in range(0, len(plane), _BAND)]
-    return down @ np.concatenate([plane[rows].astype("f4") @ across.T for rows in bands])
+    bands = [plane[top : top + _BAND] for top in range(0, len(plane), _BAND)]
+    return down.T @ np.concatenate([band.astype("f4") @ across for band in bands])
 
 
 @functools.lru_cache(maxsize=64)
 def _tent(length: int) -> np.ndarray:
-    """(SIDE, length) weights that are the same for a flipped image."""
+    """(length, SIDE) weights that are the same for a flipped image."""
     spacing = length / SIDE
-    distances = np.subtract.outer((np.arange(SIDE) + 0.5) * spacing, np.arange(length) + 0.5)
+    distances = np.subtract.outer(np.arange(length) + 0.5, (np.arange(SIDE) + 0.5) * spacing)
     weights = np.maximum(1 - abs(distances) / max(spacing, 1), 0)
-    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+    return (weights / weights.sum(0, keepdims=True)).astype(np.float32)
 
 
 def survey(samples: Sequence[Sample], title: str) -> list[Contents]:
@@ -77,9 +79,10 @@ def survey(samples: Sequence[Sample], title: str) -> list[Contents]:
             known = msgspec.msgpack.decode(cache.read_bytes(), type=dict[str, Contents])
     new = {key: path for key, path in zip(keys, paths, strict=True) if key not in known}
     # BLAS's own threads would only spin on the cores that decode.
-    with threadpool_limits(1), decoders(max(pixels, default=1)) as pool:
-        looks = console.counting(pool.map(look, new.values()), len(new), "Checking images")
-        known |= zip(new, looks, strict=True)
+    with threadpool_limits(1), decoders(most := max(pixels, default=1)) as pool:
+        tasks = itertools.batched(new.values(), 1 + _TASK // most)
+        looks = itertools.chain.from_iterable(pool.map(lambda task: [*map(look, task)], tasks))
+        known |= zip(new, console.counting(looks, len(new), "Checking images"), strict=True)
     if large and new:
         with suppress(OSError):
             cache.parent.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,7 @@ from stripjax.evaluation.charts import Chart, Line
 from stripjax.evaluation.pages import labelled, render, spread
 from stripjax.inference.drawing import class_colour
 
-_SHEET, _PAIRS, _DOTS = 30, 6, 4000
+_SHEET, _PAIRS, _DOTS = 25, 6, 4000
 _SHOWN = 10  # problems of one kind, on the terminal
 
 

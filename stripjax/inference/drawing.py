@@ -1,5 +1,6 @@
 """Pictures with boxes drawn on them."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,9 @@ from stripjax.inference.detections import Detections
 
 # Light enough to stand out on steel and to carry black text.
 _COLOURS = "#ffb000 #56b4e9 #3ddc97 #ff7f7f #d59bff #f0e442 #00e0e0 #ff9bd2 #b5d96b #d9a679".split()  # noqa: SIM905
+
+
+_font = functools.cache(ImageFont.load_default)
 
 
 def class_colour(class_id: int) -> str:
@@ -31,7 +35,7 @@ def draw(
     boxes = geometry.clip(boxes, (0, 0, width - 1, height - 1))
     pen = ImageDraw.Draw(picture)
     size = int(np.clip(min(height, width) // 40, 12, 32))
-    font = ImageFont.load_default(size)
+    font = _font(size)
     marks = list(zip(boxes.tolist(), map(class_colour, class_ids), captions, strict=True))[::-1]
     for box, colour, _ in marks:
         pen.rectangle(box, outline=colour, width=size // 6)
