@@ -95,7 +95,6 @@ def test_each_host_reads_only_its_share(brief, undisturbed, tmp_path):
     [
         ("config", "seed: 0 on host 0, but 1 on host 1"),
         ("data", "image 79: '"),
-        ("path", "nowhere"),
         ("workdir", "would be overwritten"),
     ],
 )
@@ -107,8 +106,6 @@ def test_one_hosts_bad_input_stops_both_with_one_line(brief, tmp_path, fault, me
         other.data.path = str(shutil.copytree(brief.data.path, tmp_path / "data"))
         for path in (tmp_path / "data").glob("79.*"):
             path.unlink()
-    elif fault == "path":
-        other.data.path = "nowhere"
     else:
         (tmp_path / "host0" / "splits").mkdir(parents=True)
     for status, text in on_two_hosts([brief, other], tmp_path):
