@@ -157,6 +157,14 @@ def test_a_yaml_prefers_its_own_folder_and_otherwise_leads_to_the_data(tmp_path)
     assert sizes(read(tmp_path / "configs" / "data.yaml")) == {"train": 12, "val": 6}
 
 
+def test_a_listed_image_that_is_gone_is_not_taken_for_its_namesake(tmp_path):
+    exports.yolo(tmp_path, random_set(0, ("train", "val")))
+    save(tmp_path / "data.yaml", "names: [a, b, c, d]\ntrain: images/train\nval: val.txt")
+    save(tmp_path / "val.txt", "./images/val/1.png\n./images/val/Z.png")
+    (tmp_path / "labels/val/Z.txt").unlink()
+    assert [each.name for each in read(tmp_path).splits["val"]] == ["images/val/1"]
+
+
 def test_several_splits_of_one_folder_name_the_choices(tmp_path):
     exports.yolo(tmp_path, random_set(0))
     for fold, names in (("one", ("1", "Z", "c.d")), ("two", ("Z", "1", "c.d"))):

@@ -30,7 +30,7 @@ class Sample:
     @property
     def mark(self) -> str:
         """Recognises a sample with boxes in any folder. Names alone recur in unrelated datasets."""
-        facts = self.path.stem.encode() + self.boxes.astype("<f4").tobytes()
+        facts = self.name.encode() + self.boxes.astype("<f4").tobytes()
         return hashlib.sha256(facts).hexdigest()[:12]
 
     @property

@@ -16,6 +16,7 @@ _LABEL_SUFFIXES = (".json", ".txt", ".xml")
 _OTHER_SUFFIXES = (".data", ".labels", ".names", ".yaml", ".yml")
 _PICTURE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img")
 _MOST_TO_COMPARE = 50
+_ABSOLUTE = re.compile(r"/|\w:")  # such a path is mostly about another computer
 ROLES = {
     **dict.fromkeys(["train", "training", "trainset", "训练集"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "valset", "验证集"], "val"),
@@ -91,7 +92,7 @@ class Finder:
         if len(found) < 2:
             return list(found)
         ours, theirs = _words(folder), _words(without_suffix(near))
-        words = theirs + ours if re.match(r"/|\w:", folder) else ours + theirs
+        words = theirs + ours if _ABSOLUTE.match(folder) else ours + theirs
         for word in words:
             found = found & self._by_word.get(word, found) or found
         if 1 < len(found) <= _MOST_TO_COMPARE:
@@ -107,15 +108,14 @@ class Finder:
             found = {index for index in found if fit(index) == best}
         return sorted(found)
 
-    def is_foreign(self, index: int, reference: str, near: str) -> bool:
-        """Whether each folder numbers its images anew, and this one is not `near`'s folder's."""
-        if not self._names_recur:
-            return False
-        folder, own = _parts(reference)[0], _words(_parts(self._paths[index])[0])
+    def own(self, found: list[int], reference: str, near: str = "") -> list[int]:
+        """Where each folder numbers its images anew, drops those that are another folder's."""
+        folder = _parts(reference)[0]
+        if not self._names_recur or _ABSOLUTE.match(folder):
+            return found
         words = _words(folder) if self._by_word.keys() & _words(folder) else _words(near)
-        return not re.match(r"/|\w:", folder) and any(
-            word in self._by_word and word not in own for word in words
-        )
+        telling = [self._by_word[word] for word in words if word in self._by_word]
+        return [index for index in found if all(index in holders for holders in telling)]
 
 
 class Listing:

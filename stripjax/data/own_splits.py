@@ -72,7 +72,7 @@ def _members(
     near = os.path.relpath(place, listing.root)
     for line in read_lines(place):
         # Some lists go on, after the image, with its label file or a flag.
-        found = finder.find(line, near) or finder.find(line.split()[0], near)
+        found = finder.own(finder.find(line, near) or finder.find(line.split()[0], near), line)
         if len(found) == 1:
             yield samples[found[0]]
         elif found:

@@ -45,7 +45,7 @@ def _search(listing: Listing, reference: str, annotation: Annotation) -> list[Pa
     finder, near = listing.finder, listing.relative(annotation.origin)
     near = near.rpartition("/")[0] if annotation.by_stem else near
     found = finder.find(reference, near, annotation.image) if reference else []
-    return [listing.images[i] for i in found if not finder.is_foreign(i, reference, near)]
+    return [listing.images[i] for i in finder.own(found, reference, near)]
 
 
 def _claim(

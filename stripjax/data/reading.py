@@ -68,10 +68,9 @@ def read_dataset(
     _note_classes(format, listing, annotations, classes, problems)
 
     dataset = Dataset(listing.root, tuple(classes), tuple(samples), format, {}, problems)
-    if splits == NEW:
+    if splits == NEW or (splits and problems.errors):  # lists are not to blame for unread labels
         return dataset
     if splits:
-        problems.raise_errors()  # or a list would be blamed for a label that could not be read
         return dataclasses.replace(dataset, splits=read_splits(Path(splits).expanduser(), dataset))
     projects = yolo_project.read_projects(listing) if format == "yolo" else []
     places = [(project.path, *place) for project in projects for place in project.places]
@@ -96,9 +95,11 @@ def _list(address: str) -> Listing:
         return Listing(yolo_project.home(path), path)
     # Labels are often in a folder beside the images' own.
     path = Path(os.path.abspath(path))
-    for folder in path.parents[:3]:
-        if (listing := Listing(folder, path)).images or tfds.find(listing):
+    listing = Listing(path.parent, path)
+    for folder in path.parents[1:3]:
+        if listing.images or tfds.find(listing) or Path.home().is_relative_to(folder):
             break
+        listing = Listing(folder, path)
     return listing
 
 

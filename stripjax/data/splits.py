@@ -23,7 +23,7 @@ def read_split(folder: Path, split: str, dataset: Dataset) -> list[Sample]:
     finder = Finder([sample.relative or sample.name for sample in samples])
     chosen = set()
     for line in read_lines(path):
-        found = known.get(line) or finder.find(line)
+        found = known.get(line) or finder.own(finder.find(line), line)
         if not found:
             raise InputError(f"{path}: {line!r} is not a labelled image in {dataset.folder}")
         if len(found) > 1:
