@@ -1,21 +1,15 @@
 """The pipeline for data of any size: `tf.data` streams images from disk."""
 
-import os
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-
-import tensorflow as tf
-from jax.experimental import jax2tf
-
 from stripjax.data.augment import Augmentation, Batch, augment
+from stripjax.data.host_tensorflow import tf
 from stripjax.data.order import TILES, Order, Plan
 from stripjax.data.sources import Source, Sources
 from stripjax.errors import InputError
 
-tf.config.set_visible_devices([], "GPU")
 _as_written = tf.autograph.experimental.do_not_convert
 
 
@@ -53,6 +47,8 @@ class TfDataPipeline:
         sources = sources.batch(TILES, drop_remainder=True)
         feeds = tf.data.Dataset.zip(sources.batch(self._order.rows, True), plans)
         if self._on_host:
+            from jax.experimental import jax2tf  # only now, or it would import TensorFlow first
+
             converted = jax2tf.convert(
                 self._augment, with_gradient=False, native_serialization_platforms=["cpu"]
             )

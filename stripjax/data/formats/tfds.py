@@ -1,7 +1,7 @@
 """A prepared TensorFlow Datasets detection set. Its images stay in the shards, read by offset."""
 
+import importlib
 import logging
-import os
 import sys
 import textwrap
 from collections.abc import Callable, Iterator
@@ -26,11 +26,9 @@ _Y_FROM_BOTTOM = ("kitti",)
 
 def library() -> Any:
     """TFDS, which takes seconds to import."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    import tensorflow as tf
+    importlib.import_module("stripjax.data.host_tensorflow")
     import tensorflow_datasets
 
-    tf.config.set_visible_devices([], "GPU")
     if not sys.stderr.isatty():
         tensorflow_datasets.disable_progress_bar()
     return tensorflow_datasets
