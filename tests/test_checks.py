@@ -116,6 +116,15 @@ def test_clean_frames_of_one_camera_are_not_copies(tmp_path, scene, count):
     assert copies(sorted(tmp_path.iterdir())) == {(3, count)}
 
 
+def test_large_frames_with_a_like_defect_in_one_place_are_not_copies(tmp_path):
+    for number in range(3):
+        frame = 120 + noise(number, 500, 1024) // 16
+        frame[200:240, 300 + number : 360 + number] //= 2
+        save(tmp_path / f"{number}.png", frame)
+    save(tmp_path / "3.jpg", frame[::-1])
+    assert copies(sorted(tmp_path.iterdir())) == {(2, 3)}
+
+
 def test_one_scene_with_different_defects_is_not_copied(tmp_path):
     for number in range(6):
         frame = np.kron(noise(0, 16, 16), np.ones((16, 16), np.uint8)) // 2 + 100

@@ -16,6 +16,8 @@ _NEAR = 0.92  # the likeness of two signatures that makes a candidate
 _ALIKE = 0.85  # the correlation of two copies' detail
 _CAPPED = 32  # the strongest of its 256 terms, which count no more than the next
 _SPOT = 4.0, 0.1  # copies differ nowhere by more than these grey levels plus this share of contrast
+_GRAIN = 0.3  # the correlation of their finest detail, each place counting alike
+_NO_GRAIN = 0.01  # in grey levels, as in a drawing
 _BLOCK = 2**24  # likenesses held at once
 
 _FREQUENCIES = np.arange(SIDE, dtype=np.float32)
@@ -90,4 +92,15 @@ def _same(one: np.ndarray, other: np.ndarray) -> bool:
         return False
     view = views[likeness.argmax()]
     gain = one.std() / view.std()  # a copy may have been brightened
-    return bool(0.5 < gain < 2 and abs(one - gain * view).max() < _SPOT[0] + _SPOT[1] * one.std())
+    close = 0.5 < gain < 2 and abs(one - gain * view).max() < _SPOT[0] + _SPOT[1] * one.std()
+    return bool(close) and _same_grain(one, view)
+
+
+def _same_grain(one: np.ndarray, other: np.ndarray) -> bool:
+    """Tells apart two frames that show a like defect in one place, by all their other places."""
+    grains = np.diff(np.diff([one, other], axis=1), axis=2).reshape(2, -1)
+    cap = np.sort(abs(grains))[:, grains.shape[1] // 2].min()
+    first, second = grains.clip(-cap, cap)
+    return bool(
+        cap < _NO_GRAIN or first @ second > _GRAIN * np.sqrt(first @ first * (second @ second))
+    )

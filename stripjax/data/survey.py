@@ -93,8 +93,10 @@ def survey(samples: Sequence[Sample], title: str) -> list[Contents]:
 
 def _key(path: ImageFile) -> str:
     """Changes with the file. No tool can set back its ctime."""
-    file = (path.container if isinstance(path, Embedded) else path).stat()
-    return f"{__version__} {path} {file.st_size} {file.st_mtime_ns} {file.st_ctime_ns}"
+    file, inside = (path.container, path.name) if isinstance(path, Embedded) else (path, "")
+    stat = file.stat()
+    facts = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    return f"{__version__} {os.path.abspath(file)} {inside} {facts}"
 
 
 def window_for(contents: Sequence[Contents]) -> Window | None:
