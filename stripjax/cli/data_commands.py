@@ -24,9 +24,9 @@ _REPORTS = Path("runs", "checks")
 def data_section(args: Namespace, **fixed: object) -> Any:
     """The config's `data` keys, as the flags of the same names set them."""
     config = configs.load_config("base")
-    given = {key: value for key, value in vars(args).items() if key in config.data}
-    given = {key: value for key, value in given.items() if value is not None}
-    config.data.update({k: tuple(v) if type(v) is list else v for k, v in given.items()} | fixed)
+    for key, value in (vars(args) | fixed).items():
+        if key in config.data and value is not None:
+            config.data[key] = tuple(value) if isinstance(value, list) else value
     configs.check(config)
     return config.data
 

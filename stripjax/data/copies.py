@@ -51,10 +51,8 @@ def _detail(thumbnails: np.ndarray) -> np.ndarray:
 
 def _signatures(thumbnails: np.ndarray) -> np.ndarray:
     """Unit vectors that no flip or quarter turn changes: those change signs and swap the axes."""
-    parts, upper = (
-        [np.zeros((0, _BANDS**2), np.float32)],
-        np.triu(np.ones((1, _BANDS, _BANDS), bool)),
-    )
+    parts = [np.zeros((0, _BANDS**2), np.float32)]
+    upper = np.triu(np.ones((1, _BANDS, _BANDS), bool))
     for start in range(0, len(thumbnails), 4096):
         sizes = abs(_detail(thumbnails[start : start + 4096])[:, :_BANDS, :_BANDS])
         both = sizes, sizes.swapaxes(1, 2)

@@ -104,8 +104,9 @@ class Finder:
                 exact = file == name, without_suffix(file) == stem
                 return *exact, likeness, file == _parts(hint)[1], pictures
 
-            best = max(map(fit, found))
-            found = {index for index in found if fit(index) == best}
+            fits = {index: fit(index) for index in found}
+            best = max(fits.values())
+            found = {index for index in found if fits[index] == best}
         return sorted(found)
 
     def own(self, found: list[int], reference: str, near: str = "") -> list[int]:

@@ -37,12 +37,9 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             "is_difficult": np.bool_,
             "is_crowd": np.bool_,
         }
-        shape, dtype = (
-            (None, None, 1 if checked.grey else 3),
-            "uint16" if checked.window else "uint8",
-        )
+        shape = None, None, 1 if checked.grey else 3
         features = {
-            "image": kinds.Image(shape=shape, dtype=np.dtype(dtype).type),
+            "image": kinds.Image(shape=shape, dtype=np.uint16 if checked.window else np.uint8),
             "image/filename": kinds.Text(),
             "objects": kinds.Sequence(objects),
         }

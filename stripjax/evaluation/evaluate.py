@@ -22,7 +22,9 @@ _LEFT_OUT = ("orphan", "unlabelled", "missing_image")  # the warnings that bear 
 
 def run_reading(model: Path, data: str) -> dict[str, str]:
     """How the model's run read its labels, if `data` is what that run was given."""
-    config = (model if model.is_dir() else model.parent) / "config.json"
+    from stripjax.inference.model_file import model_path  # which loads JAX
+
+    config = model_path(model).parent / "config.json"
     if not config.with_name("splits").is_dir() or not config.exists():
         return {}
     section = read_json(config)["data"]

@@ -31,8 +31,9 @@ def read_projects(listing: Listing) -> list[Project]:
 
 def read_project(path: Path) -> Project:
     text = read_text(path, _MEGABYTES)
-    fields: Any = dict(re.findall(r"(?m)^\s*(\w+)\s*=\s*(.*?)\s*$", text))
-    if path.suffix.lower() != ".data":
+    if path.suffix.lower() == ".data":
+        fields: Any = dict(re.findall(r"(?m)^\s*(\w+)\s*=\s*(.*?)\s*$", text))
+    else:
         try:
             # This loader makes only strings, lists and dicts: it runs nothing, and "no" stays "no".
             fields = yaml.load(text, yaml.BaseLoader)
