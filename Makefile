@@ -29,8 +29,8 @@ setup: $(INSTALLED)
 setup-torch: $(INSTALLED)-torch
 
 $(INSTALLED): pyproject.toml
-	$(call install,dev)
+	$(call install,dev$(comma)onnx)
 
 # Apart from the above, because PyTorch is several gigabytes and training does without it.
 $(INSTALLED)-torch: pyproject.toml
-	$(call install,dev$(comma)torch)
+	$(call install,dev$(comma)onnx$(comma)torch)

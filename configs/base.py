@@ -3,8 +3,8 @@
 from ml_collections import ConfigDict, FieldReference
 
 
-def _or_auto(default: float) -> FieldReference:
-    """A key that also takes "auto", for a value that follows from the training images."""
+def _or_auto(default: float | str) -> FieldReference:
+    """A key that also takes "auto", for a value that follows from the data."""
     return FieldReference(default, field_type=object)
 
 
@@ -42,6 +42,14 @@ def get_config() -> ConfigDict:
     data.test_fraction = 0.1
     data.pipeline = "auto"  # resident if the images fit in device memory, else tfdata
     data.augment_on = "auto"  # tfdata only: host (inside tf.data) or device (inside the step)
+
+    # Large frames are cut into tiles, each of which is then fitted to image_size.
+    config.tiles = tiles = ConfigDict()
+    # A tile's longer side, in the frame's pixels; 0 trains on whole images. auto tiles only
+    # where shrinking would lose the defects.
+    tiles.size = _or_auto("auto")
+    tiles.overlap = _or_auto("auto")  # the share of a tile's side that its neighbour has too
+    tiles.clean_share = 0.25  # of the tiles that are trained on, those that show no defect
 
     config.model = model = ConfigDict()
     model.channels = _or_auto(3)  # or 1
@@ -140,5 +148,7 @@ def get_config() -> ConfigDict:
     inference.nms_iou = 0.6
     inference.votes = 0  # box voting: a box keeps its score if this many agree with it; 0 is off
     inference.max_detections = 300
-    inference.threshold = 0.25  # predict's default; scoring takes everything above 0.001
+    # The score that predict needs. auto fits one for each class on the validation images.
+    inference.threshold = _or_auto("auto")
+    inference.recall = 0.0  # the share of each class's defects that auto must find; 0 is best F1
     return config

@@ -37,5 +37,4 @@ def get_config() -> ConfigDict:
     config.inference.border = 0
     config.inference.nms_iou = 0.5
     config.inference.votes = 8
-    config.inference.threshold = 0.1
     return config

@@ -21,7 +21,8 @@ import torch
 from stripjax import boxes as geometry
 from stripjax import load_config
 from stripjax.data.augment import Batch
-from stripjax.inference.model_file import model_path, read_model
+from stripjax.inference.description import model_path
+from stripjax.inference.model_file import read_model
 from stripjax.inference.yolov5 import twin_key
 from stripjax.models.architecture import STRIDES, Architecture
 from stripjax.models.head import decode

@@ -26,7 +26,9 @@ from stripjax.data.dataset import Sample
 from stripjax.data.images import read_image
 from stripjax.data.prepare import prepare
 from stripjax.evaluation.scores import MEAN_APS, MIN_SCORE, score
-from stripjax.inference.model_file import model_path, read_model
+from stripjax.inference.description import model_path
+from stripjax.inference.jax_engine import JaxEngine
+from stripjax.inference.model_file import read_model
 from stripjax.training.loop import Loop
 from stripjax.training.run import start_jax
 from stripjax.training.setup import Setup
@@ -67,7 +69,12 @@ def rescored(workdir: Path, setup: Setup) -> dict[str, dict[str, float]]:
     }
     return {
         way: mean_of_views(
-            Detector(setup.step.model, how, variables, "auto", jax.devices()[:1], way == "flips"),
+            Detector(
+                how,
+                JaxEngine(
+                    setup.step.model, how, variables, "auto", jax.devices()[:1], way == "flips"
+                ),
+            ),
             setup.data.splits["val"],
         )
         for way, how in ways.items()

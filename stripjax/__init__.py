@@ -8,17 +8,29 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stripjax.config import load_config
-    from stripjax.errors import InputError, TrainingError
+    from stripjax.errors import ExportError, InputError, TrainingError
+    from stripjax.export.writing import export_onnx
     from stripjax.inference.detections import Detections
     from stripjax.inference.detector import Detector
     from stripjax.training.run import train
 
-__version__ = "0.6.0"
-__all__ = ["Detections", "Detector", "InputError", "TrainingError", "load_config", "train"]
+__version__ = "0.7.0"
+__all__ = [
+    "Detections",
+    "Detector",
+    "ExportError",
+    "InputError",
+    "TrainingError",
+    "export_onnx",
+    "load_config",
+    "train",
+]
 
 _HOMES = {
     "Detections": "inference.detections",
     "Detector": "inference.detector",
+    "ExportError": "errors",
+    "export_onnx": "export.writing",
     "InputError": "errors",
     "TrainingError": "errors",
     "load_config": "config",

@@ -11,7 +11,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from stripjax.data import DATA_CHOICES
+from stripjax.data import DATA_CHOICES, MIN_TILE
 from stripjax.errors import InputError
 from stripjax.models.architecture import STRIDES, Architecture
 
@@ -20,7 +20,12 @@ _PACKAGE = Path(__file__).parent
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 AUTO = "auto"
-_ADAPTIVE = ("image_size", "model.channels", "epochs", "validate_every", "augment.strength")
+# The keys that take "auto", each with an example of its other values.
+_OR_AUTO = {
+    **{"image_size": 640, "model.channels": 3, "epochs": 100, "validate_every": 1},
+    **{"augment.strength": 1.0, "tiles.size": 512, "tiles.overlap": 0.25},
+    "inference.threshold": 0.25,
+}
 
 Rule = tuple[str, Callable[[Any], bool]]
 
@@ -47,7 +52,7 @@ _COUNT: Rule = (
     "a whole number above 0",
     lambda value: isinstance(value, Integral) and int(value) > 0,
 )
-_SHARE: Rule = ("from 0 to 1", lambda value: 0 <= value <= 1)
+_SHARE: Rule = ("from 0 to 1", lambda value: isinstance(value, Real) and value <= 1)
 _BELOW_ONE: Rule = ("at least 0 and below 1", lambda value: 0 <= value < 1)
 _PROPER_SHARE: Rule = ("between 0 and 1", lambda value: 0 < value < 1)
 _RULES: dict[str, Rule] = {
@@ -69,12 +74,18 @@ _RULES: dict[str, Rule] = {
     **{f"optimiser.{key}": _POSITIVE for key in ("nominal_batch", "clip_norm", "ema_ramp")},
     **{f"optimiser.{key}": _BELOW_ONE for key in ("momentum", "warmup_momentum", "ema_decay")},
     **dict.fromkeys(["data.val_fraction", "data.test_fraction"], _PROPER_SHARE),
-    **dict.fromkeys(["inference.nms_iou", "inference.threshold"], _SHARE),
+    **dict.fromkeys(["inference.nms_iou", "inference.threshold", "inference.recall"], _SHARE),
+    "tiles.size": (
+        f"0, or a whole number from {MIN_TILE}",
+        lambda value: isinstance(value, Integral) and not 0 < int(value) < MIN_TILE,
+    ),
+    "tiles.overlap": ("from 0.05 to 0.75", lambda v: isinstance(v, float) and 0.05 <= v <= 0.75),
+    "tiles.clean_share": ("from 0 to 0.9", lambda value: value <= 0.9),
     **{f"augment.{key}": _SHARE for key in ("mosaic", "flip_horizontal", "flip_vertical")},
     **{f"augment.{key}": _SHARE for key in ("translate", "hue", "saturation", "value")},
     **{f"augment.{key}": _SHARE for key in ("mixup", "calm_share", "transpose")},
     "augment.scale": _BELOW_ONE,
-    "augment.strength": ("from 0 to 1", lambda value: isinstance(value, Real) and value <= 1),
+    "augment.strength": _SHARE,
 }
 
 
@@ -115,7 +126,7 @@ def override(config: ConfigDict, key: str, text: str) -> None:
     _require_known(key, flat)
     value: Any
     try:
-        if text == AUTO if key in _ADAPTIVE else isinstance(flat[key], str):
+        if text == AUTO if key in _OR_AUTO else isinstance(flat[key], str):
             value = text
         elif isinstance(flat[key], bool):
             value = {"true": True, "false": False, "1": True, "0": False}[text.lower()]
@@ -123,14 +134,14 @@ def override(config: ConfigDict, key: str, text: str) -> None:
             value = ast.literal_eval(text)
         config.update_from_flattened_dict({key: tuple(value) if type(value) is list else value})
     except (KeyError, SyntaxError, TypeError, ValueError) as error:
-        like = load_config("base")[key] if key in _ADAPTIVE else flat[key]
+        like = _OR_AUTO.get(key, flat[key])
         raise InputError(f"{key}: cannot use {text!r}; give a value like {like!r}") from error
 
 
 def automatic(config: ConfigDict) -> list[str]:
     """The keys that are still to be chosen from the training images."""
     flat = flatten(config.to_dict())
-    return [key for key in _ADAPTIVE if flat.get(key) == AUTO]
+    return [key for key in _OR_AUTO if flat.get(key) == AUTO and key != "inference.threshold"]
 
 
 def image_shape(config: ConfigDict) -> tuple[int, int]:
@@ -150,7 +161,7 @@ def image_shape(config: ConfigDict) -> tuple[int, int]:
 def check(config: ConfigDict) -> None:
     """Raises `InputError` for an unknown or missing key, or a value out of range."""
     flat, known = flatten(config.to_dict()), flatten(load_config("base").to_dict())
-    flat |= {key: known[key] for key in automatic(config)}
+    flat |= {key: example for key, example in _OR_AUTO.items() if flat.get(key) == AUTO}
     for key, value in flat.items():
         _require_known(key, known)
         if value is None:
@@ -164,6 +175,8 @@ def check(config: ConfigDict) -> None:
                 raise InputError(f"{key}: must be {wanted}, not {value!r}")
     if missing := sorted(known.keys() - flat.keys()):
         raise InputError(f"{missing[0]}: missing from the config; start from load_config('base')")
+    if config.inference.recall and config.inference.threshold != AUTO:
+        raise InputError("inference.recall: needs inference.threshold=auto, to be fitted for it")
     if config.image_size != AUTO:
         image_shape(config)
     Architecture(**{**config.model, "channels": flat["model.channels"]})

@@ -9,5 +9,9 @@ class TrainingError(RuntimeError):
     """A run cannot go on. What it has saved is intact."""
 
 
+class ExportError(RuntimeError):
+    """An exported model does not behave as the original does."""
+
+
 def exit_status(error: Exception) -> int:
     return 2 if isinstance(error, InputError | OSError) else 1

@@ -2,9 +2,10 @@
 
 import json
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from stripjax.errors import InputError
 
@@ -42,18 +43,35 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: not valid JSON ({error})") from error
 
 
-def write_whole(path: Path, content: bytes | str) -> None:
+def check_destination(out: Path, source: Path) -> None:
+    if out.is_dir():
+        raise InputError(f"{out}: is a folder; give --out a file's name")
+    if out.exists() and source.exists() and out.samefile(source):
+        raise InputError(f"{out}: is the file being read; give --out another name")
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """Replaces `path` in one move, so that an interruption leaves the old file or the new one."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:  # which, on a full disk, names no file
-        partial.unlink(missing_ok=True)
+        if error.filename not in (None, str(partial)):
+            raise
         raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes | str) -> None:
+    with replacing(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -16,7 +16,8 @@ from experiments.benchmark import workspace
 from experiments.benchmark.roofline import least_work
 from experiments.benchmark.turns import Turn, since_start
 from stripjax.config import image_shape
-from stripjax.inference.model_file import Description, write_model
+from stripjax.inference.description import Description
+from stripjax.inference.model_file import write_model
 from stripjax.models.architecture import Architecture
 from stripjax.models.network import Network
 from stripjax.ops.deform import deform_conv

@@ -10,7 +10,8 @@ from ml_collections import ConfigDict
 from stripjax import config as configs
 from stripjax.console import say
 from stripjax.errors import InputError, exit_status
-from stripjax.evaluation.scores import format_table
+from stripjax.evaluation.summary import format_table
+from stripjax.files import check_destination
 
 
 def _config(args: Namespace, **defaults: object) -> ConfigDict:
@@ -81,76 +82,48 @@ def run_info(args: Namespace) -> None:
     )
 
 
-def run_eval(args: Namespace) -> None:
-    from stripjax.cli.data_commands import data_section
-    from stripjax.data.checks import read_section
-    from stripjax.evaluation.evaluate import evaluate_model, evaluate_predictions, run_reading
-
-    if args.predictions and (flag := "--flips" * args.flips or "--window" * bool(args.window)):
-        raise InputError(f"{flag}: needs a model to run, so it cannot go with --predictions")
-    if args.model:
-        for key, value in run_reading(args.model, args.path).items():
-            setattr(args, key, getattr(args, key) or value)
-    dataset = read_section(data_section(args, splits=""))
-    if args.model:
-        summary = evaluate_model(
-            args.model, dataset, args.splits, args.split, args.flips, args.window
-        )
-    else:
-        summary = evaluate_predictions(args.predictions, dataset, args.splits, args.split)
-    heading = f"{summary['images']} images ({summary['split']})" + ", flips merged" * args.flips
-    print(json.dumps(summary) if args.json else f"{heading}\n{format_table(summary)}")
-
-
-def run_predict(args: Namespace) -> None:
-    from stripjax.inference.predict import predict_files
-
-    images, options = [], (args.threshold, args.out, args.flips, args.window)
-    for image in predict_files(args.model, args.inputs, *options):
-        images.append(image)
-        if not args.json:
-            print(f"{image['path']}: {len(image['detections'])} found")
-            for found in image["detections"]:
-                box = " ".join(f"{value:.0f}" for value in found["box"])
-                print(f"  {found['label']}  {found['score']:.2f}  [{box}]")
-    if args.json:
-        print(json.dumps({"images": images}))
-    if args.out:
-        say(f"Wrote predictions.json and {len(images)} picture(s) to {args.out}")
-
-
 def run_parity(args: Namespace) -> int:
     config = _config(args, image_size=(128, 160), batch_size=4)
     config.data.path = args.data or config.data.path
-    from stripjax.parity import compare_network
-    from stripjax.parity.chart import check_destination, plot
+    from stripjax.parity import chart, compare_network
     from stripjax.parity.precision import NAMES
     from stripjax.parity.table import format_comparison
 
     if args.plot:
-        check_destination(args.plot)
+        chart.check_destination(args.plot)
     precisions = args.precision or (NAMES if args.plot else NAMES[:2])
     comparison = compare_network(config, args.model, precisions, args.steps)
     table = format_comparison(comparison, None if args.all_layers else 2)
     print(json.dumps(comparison.to_json()) if args.json else table)
     if args.plot:
-        plot(comparison, args.plot)
+        chart.plot(comparison, args.plot)
         say(f"Wrote {args.plot}")
     return 0 if comparison.passed else 1
 
 
 def run_export(args: Namespace) -> None:
-    from stripjax.inference.model_file import model_path, read_model, write_model
+    from stripjax.inference.description import model_path
+    from stripjax.inference.model_file import read_model, write_model
 
     source = model_path(args.model)
-    _check_out(args.out, source)
-    if args.format == "torch":
+    check_destination(args.out, source)
+    facts = {}
+    if args.format == "onnx":
+        from stripjax.export.writing import export_onnx
+
+        facts = export_onnx(source, args.out)
+        say(
+            "Checked against JAX: within {pixels:.1g} px and {score:.1g} in score".format_map(
+                facts["differences"]
+            )
+        )
+    elif args.format == "torch":
         from stripjax.twin import Model
 
         Model.load(source).save(args.out)
     else:
         write_model(args.out, *read_model(source))
-    _report_file(args, format=args.format)
+    _report_file(args, format=args.format, **facts)
 
 
 def run_import(args: Namespace) -> None:
@@ -158,17 +131,9 @@ def run_import(args: Namespace) -> None:
     from stripjax.inference.model_file import write_model
     from stripjax.inference.yolov5 import import_model
 
-    _check_out(args.out, args.weights)
+    check_destination(args.out, args.weights)
     write_model(args.out, *import_model(args.weights, args.classes, config))
     _report_file(args, classes=args.classes, image_size=configs.image_shape(config))
-
-
-def _check_out(out: Path, source: Path) -> None:
-    if out.is_dir():
-        raise InputError(f"{out}: is a folder; give --out a file's name")
-    if out.exists() and source.exists() and out.samefile(source):
-        raise InputError(f"{out}: is the file being read; give --out another name")
-    out.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _report_file(args: Namespace, **facts: object) -> None:

@@ -9,7 +9,8 @@ from typing import NoReturn
 
 from stripjax import __version__
 from stripjax.data import DATA_CHOICES
-from stripjax.errors import InputError, TrainingError, exit_status
+from stripjax.errors import ExportError, InputError, TrainingError, exit_status
+from stripjax.inference import OUTPUTS
 
 _OVERRIDE = "--config."
 _MODEL_HELP = "a workdir or a model file"
@@ -21,7 +22,14 @@ _CHOICES_HELP = {
     "difficult": "whether such boxes are scored; auto ignores only Pascal VOC's own",
     "similar_classes": "allow takes names that look like typos as meant",
 }
-_EXTRA = ("torch", "torchvision", "matplotlib")
+_EXTRAS = {
+    **dict.fromkeys(("torch", "torchvision", "matplotlib"), "torch"),
+    **dict.fromkeys(("onnx", "onnxruntime", "jax2onnx"), "onnx"),
+}
+_MODULES = {
+    "data": "data_commands",
+    **dict.fromkeys(("eval", "thresholds", "predict"), "model_commands"),
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -107,28 +115,44 @@ def _parser() -> _Parser:
     subject = evaluate.add_mutually_exclusive_group(required=True)
     subject.add_argument("model", nargs="?", type=Path, metavar="MODEL", help=_MODEL_HELP)
     subject.add_argument("--predictions", type=Path, help="detections in COCO's results format")
-    evaluate.add_argument("--data", dest="path", required=True, metavar="DATA", help=_DATA_HELP)
-    evaluate.add_argument("--splits", type=Path, help=_SPLITS_HELP)
     evaluate.add_argument(
         "--split",
         choices=("train", "val", "test", "all"),
         help="default: test if there is one, or else val, or else all",
     )
-    _add_choices(evaluate, "format", "unlabelled", "difficult")
+
+    refit = command("thresholds", "Fit each class's threshold anew, on validation images.")
+    refit.add_argument("model", type=Path, metavar="MODEL", help=_MODEL_HELP)
+    refit.add_argument("--recall", type=float, default=0, help="to reach (default: the best F1)")
+    refit.add_argument("--out", type=Path, required=True, metavar="FILE", help="the new model")
+    refit.set_defaults(flips=False)
+    for sub in (evaluate, refit):
+        sub.add_argument("--data", dest="path", required=True, metavar="DATA", help=_DATA_HELP)
+        sub.add_argument("--splits", type=Path, help=_SPLITS_HELP)
+        _add_choices(sub, "format", "unlabelled", "difficult")
 
     predict = command("predict", "Find defects in images.")
     predict.add_argument("model", type=Path, metavar="MODEL", help=_MODEL_HELP)
-    predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images or folders")
-    predict.add_argument("--out", type=Path, help="a folder for predictions.json and pictures")
     predict.add_argument(
-        "--threshold", type=float, help="the score to exceed (default: the model's)"
+        "inputs", nargs="+", type=Path, metavar="INPUT", help="images, folders or glob patterns"
+    )
+    predict.add_argument("--out", type=Path, help="a folder for the results")
+    predict.add_argument("--save", nargs="+", choices=OUTPUTS, help="default: all of them")
+    predict.add_argument(
+        "--ids-from", dest="path", metavar="DATA", help="the dataset whose ids COCO results use"
     )
     for sub in (evaluate, predict):
+        sub.add_argument(
+            "--threshold", type=float, help="the score to exceed (default: the model's, by class)"
+        )
         sub.add_argument(
             "--flips",
             action="store_true",
             help="merge the four mirror images: slower, often better",
         )
+    for sub in (evaluate, refit, predict):
+        summary = "a tile's longer side in the image's pixels, or 0 for none (default: the model's)"
+        sub.add_argument("--tile", type=int, metavar="N", help=summary)
         _add_window(sub, "the model's")
 
     summary = "Check, split or shard a dataset."
@@ -151,9 +175,9 @@ def _parser() -> _Parser:
     parity.add_argument("--plot", type=Path, metavar="FILE", help="draw error against depth")
     parity.add_argument("--all-layers", action="store_true", help="list those inside blocks too")
 
-    export = command("export", "Write a model for PyTorch, or such a file back for Flax.")
+    export = command("export", "Write a model for ONNX Runtime, PyTorch or Flax.")
     export.add_argument("model", type=Path, metavar="MODEL", help=_MODEL_HELP)
-    export.add_argument("--format", choices=("torch", "flax"), required=True)
+    export.add_argument("--format", choices=("onnx", "torch", "flax"), required=True)
     export.add_argument("--out", type=Path, required=True, metavar="FILE")
 
     adopt = command("import", "Make a model file from a state dict of the original YOLOv5.")
@@ -186,16 +210,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 on success, 1 for a failed run or check, 2 for bad input and 130 after Ctrl-C."""
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
-        module = "data_commands" if args.command == "data" else "commands"
+        module = _MODULES.get(args.command, "commands")
         commands = importlib.import_module(f"stripjax.cli.{module}")
         return getattr(commands, f"run_{getattr(args, 'action', args.command)}")(args) or 0
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _EXTRA:
+        if not (extra := _EXTRAS.get((error.name or "").partition(".")[0])):
             raise
-        remedy = "install the torch extra, with pip install '.[torch]' in stripjax's clone"
+        remedy = f"install the {extra} extra, with pip install '.[{extra}]' in stripjax's clone"
         print(f"stripjax: this needs {error.name}; {remedy}", file=sys.stderr)
         return 2
-    except (InputError, TrainingError, MemoryError, OSError) as error:
+    except (InputError, TrainingError, ExportError, MemoryError, OSError) as error:
         print("stripjax:", *str(error).splitlines(), file=sys.stderr)
         return exit_status(error)
     except KeyboardInterrupt:

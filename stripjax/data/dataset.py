@@ -26,6 +26,7 @@ class Sample:
     relative: str = ""  # the image's path inside the dataset
     image_id: int | str | None = None  # the format's own
     categories: Mapping[int, str] | None = None  # the format's own class ids
+    corner: tuple[int, int] | None = None  # of a tile: its left and top in the image at `path`
 
     @property
     def mark(self) -> str:

@@ -36,6 +36,9 @@ class Order:
     host: int = 0
     hosts: int = 1
     calm_from: float = math.inf  # in epochs
+    # The last `clean` of the `images` stand for tiles of a pool, which each lap draws anew.
+    clean: int = 0
+    clean_pool: int = 0
 
     @property
     def steps_per_epoch(self) -> int:
@@ -52,8 +55,17 @@ class Order:
         for row in range(size):
             lap, position = divmod(step * size + row, self.images)
             indices[row, 0] = _permutation(self.seed, lap, self.images)[position]
+        if self.clean:
+            self._draw_clean(indices, step)
         key = rng.integers(2**32, size=(size, 2), dtype=np.uint32)
         variants = rng.integers(self.ssie_copies + 1, size=(size, TILES), dtype=np.int32)
         calm = np.full(size, step >= self.calm_from * self.steps_per_epoch)
         whole = (indices, variants, np.full(size, self.seed, np.uint32), key, calm)
         return Plan(*(np.split(array, self.hosts)[self.host] for array in whole))
+
+    def _draw_clean(self, indices: np.ndarray, step: int) -> None:
+        first = self.images - self.clean
+        laps = (step * self.batch_size + np.arange(self.batch_size)[:, None]) // self.images
+        turns = (laps * self.clean + indices - first) % self.clean_pool
+        drawn = first + _permutation(self.seed, 0, self.clean_pool)[turns]
+        np.copyto(indices, drawn, where=indices >= first, casting="unsafe")

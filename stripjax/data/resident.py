@@ -1,6 +1,5 @@
 """The pipeline for data that fits in device memory: the host sends only indices."""
 
-import math
 from collections.abc import Generator
 
 import jax
@@ -21,10 +20,14 @@ class ResidentPipeline:
     def store(self) -> Source:
         count = len(self._sources)
         store = Source(*(np.empty((count, *a.shape), a.dtype) for a in self._sources.blank()))
-        with decoders(max(math.prod(s.shape) for s in self._sources.samples)) as pool:
-            for index, source in enumerate(pool.map(self._sources.load, range(count))):
+
+        def fill(indices: list[int]) -> None:
+            for index, source in zip(indices, self._sources.load_together(indices), strict=True):
                 for column, array in zip(store, source, strict=True):
                     column[index] = array
+
+        with decoders(self._sources.largest_file) as pool:
+            list(pool.map(fill, self._sources.by_file()))
         return store
 
     def feeds(self, start: int, stop: int) -> Generator[Plan, None, None]:

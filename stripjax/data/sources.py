@@ -7,7 +7,7 @@ import numpy as np
 
 from stripjax import boxes as geometry
 from stripjax.data.dataset import Sample
-from stripjax.data.images import Window, fitted_shape, read_image, resize
+from stripjax.data.images import FILL, Window, fitted_shape, read_image, resize
 
 
 class Source(NamedTuple):
@@ -33,7 +33,9 @@ class Sources:
         frame: tuple[int, int],
         channels: int,
         window: Window | None = None,
+        largest_file: int = 1,
     ) -> None:
+        self.largest_file = largest_file  # in pixels
         self.samples, self._window = samples, window
         self._shapes = [min(s.shape, fitted_shape(s.shape, frame)) for s in samples]
         height, width = np.max(self._shapes, axis=0).tolist()
@@ -57,10 +59,29 @@ class Sources:
         )
 
     def load(self, index: int) -> Source:
+        return self.load_together([index])[0]
+
+    def by_file(self) -> list[list[int]]:
+        """All indices, in groups that `load_together` takes."""
+        groups: dict[Any, list[int]] = {}
+        for index, sample in enumerate(self.samples):
+            groups.setdefault(sample.path, []).append(index)
+        return list(groups.values())
+
+    def load_together(self, indices: Sequence[int]) -> list[Source]:
+        """Samples of one file, such as a frame's tiles, for one decoding."""
+        image = read_image(self.samples[indices[0]].path, self._window)
+        return [self._from(image, index) for index in indices]
+
+    def _from(self, image: np.ndarray, index: int) -> Source:
         sample, (height, width) = self.samples[index], self._shapes[index]
         count = len(sample.boxes)
         source = self.blank()
-        image = read_image(sample.path, self._window)
+        if sample.corner:
+            (left, top), (high, wide) = sample.corner, sample.shape
+            part = image[top : top + high, left : left + wide]
+            image = np.full((high, wide, part.shape[2]), FILL, np.uint8)
+            image[: part.shape[0], : part.shape[1]] = part
         source.image[:height, :width] = resize(image, (height, width), self._image_shape[-1])
         source.size[:] = width, height
         source.boxes[:count] = geometry.rescale(sample.boxes, source.size / sample.shape[::-1])

@@ -1,29 +1,32 @@
 """Scoring a model or a predictions file on labelled images."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stripjax.console import say
+from stripjax.console import counting, say
 from stripjax.data.dataset import Dataset, Sample
 from stripjax.data.division import by_role
-from stripjax.data.images import Window, check_images
+from stripjax.data.images import check_images
 from stripjax.data.problems import Problems
 from stripjax.data.splits import read_split
 from stripjax.errors import InputError
+from stripjax.evaluation.operating import assess, fit_thresholds
 from stripjax.evaluation.predictions import read_predictions
-from stripjax.evaluation.scores import MIN_SCORE, score
+from stripjax.evaluation.scores import MIN_SCORE, Scores, score
 from stripjax.files import read_json
+from stripjax.inference.description import Description, model_path
+from stripjax.inference.detections import Detections
+from stripjax.inference.detector import Detector
 
 _LEFT_OUT = ("orphan", "unlabelled", "missing_image")  # the warnings that bear on a score
 
 
 def run_reading(model: Path, data: str) -> dict[str, str]:
     """How the model's run read its labels, if `data` is what that run was given."""
-    from stripjax.inference.model_file import model_path  # which loads JAX
-
     config = model_path(model).parent / "config.json"
     if not config.with_name("splits").is_dir() or not config.exists():
         return {}
@@ -33,31 +36,52 @@ def run_reading(model: Path, data: str) -> dict[str, str]:
 
 
 def evaluate_predictions(
-    predictions: Path, dataset: Dataset, splits: Path | None, split: str | None
+    predictions: Path,
+    dataset: Dataset,
+    splits: Path | None,
+    split: str | None,
+    threshold: float | None = None,
 ) -> dict[str, Any]:
+    if threshold is not None and not math.isfinite(threshold):
+        raise InputError(f"threshold: must be a score, not {threshold}")
     split, samples = _choose(dataset, splits, split)
     found = read_predictions(predictions, dataset, samples)
-    return {"split": split, **score(samples, found, dataset.classes).summary}
+    thresholds = None if threshold is None else dict.fromkeys(dataset.classes, threshold)
+    scores = score(samples, found, dataset.classes)
+    return {"split": split, **assess(scores, samples, found, thresholds)}
 
 
 def evaluate_model(
     model: Path,
+    detector: Detector,
     dataset: Dataset,
     splits: Path | None,
     split: str | None,
-    flips: bool = False,
-    window: Window | None = None,
+    threshold: float | None = None,
 ) -> dict[str, Any]:
     """Without `splits`, a model's own data is divided as in its run, and other data as it comes."""
-    # Imported here so that scoring a predictions file does without JAX.
-    import jax
+    thresholds = detector.description.with_threshold(threshold).thresholds_by_class
+    split, samples = _held_out(model, detector, dataset, splits, split)
+    return {"split": split, **assess(*_run(detector, dataset, samples), thresholds)}
 
-    from stripjax.inference.detector import Detector
-    from stripjax.inference.model_file import model_path
-    from stripjax.runtime import configure
 
-    configure()
-    detector = Detector.load(model, devices=jax.local_devices(), flips=flips, window=window)
+def refit_thresholds(
+    model: Path, detector: Detector, dataset: Dataset, splits: Path | None, recall: float
+) -> tuple[Description, dict[str, Any]]:
+    """Fits on the validation split, or on all of new data that has no splits. Never on a test."""
+    divided = splits or dataset.splits or detector.description.trained_among(dataset.samples)
+    split, samples = _held_out(model, detector, dataset, splits, "val" if divided else "all")
+    scores, samples, found = _run(detector, dataset, samples)
+    thresholds, notes = fit_thresholds(scores, detector.thresholds, recall)
+    for note in notes:
+        say(note)
+    summary = {"split": split, **assess(scores, samples, found, thresholds)}
+    return detector.description.with_threshold(thresholds), summary
+
+
+def _held_out(
+    model: Path, detector: Detector, dataset: Dataset, splits: Path | None, split: str | None
+) -> tuple[str, Sequence[Sample]]:
     seen, data = set(detector.description.trained_among(dataset.samples)), dataset.folder
     if seen and splits is None and split != "all":
         if (beside := model_path(model).parent / "splits").is_dir():
@@ -70,20 +94,27 @@ def evaluate_model(
             f"{splits or data}: {model} was trained on {len(leaked)} of its {split} images, "
             f"such as {leaked[0]}; give the run's own split"
         )
-    check_images([sample.path for sample in samples], detector.description.preprocessing.window)
+    return split, samples
 
+
+def _run(
+    detector: Detector, dataset: Dataset, samples: Sequence[Sample]
+) -> tuple[Scores, list[Sample], list[Detections]]:
     # Classes are matched by name. Those that the model lacks come last, and score 0.
     unknown = [name for name in dataset.classes if name not in detector.classes]
     if len(unknown) == len(dataset.classes):
-        raise InputError(f"{data}: has none of the model's classes: {', '.join(detector.classes)}")
+        raise InputError(
+            f"{dataset.folder}: has none of the model's classes: {', '.join(detector.classes)}"
+        )
     if unknown:
         say(f"The model was not trained on: {', '.join(unknown)}")
     classes = [*detector.classes, *unknown]
     renumber = np.array([classes.index(name) for name in dataset.classes])
     samples = [s.renumbered(renumber) for s in samples]
-    found = detector([sample.path for sample in samples], MIN_SCORE)
-    summary = {"split": split, **score(samples, found, classes).summary}
-    return summary | {"flips": True} if flips else summary
+    paths = [sample.path for sample in samples]
+    check_images(paths, detector.description.preprocessing.window)
+    found = list(counting(detector.stream(paths, MIN_SCORE), len(paths), "Images"))
+    return score(samples, found, classes), samples, found
 
 
 def _choose(

@@ -18,7 +18,8 @@ def read_predictions(path: Path, dataset: Dataset, samples: Sequence[Sample]) ->
     """Each of `samples`' detections. Those on the dataset's other images are passed over.
 
     `image_id` is the dataset's own or an image's file stem. `category_id` is the dataset's own or,
-    in a format that has none, a position among the sorted class names.
+    in a format that has none, a position among the sorted class names. A `category_name`
+    overrules it.
     """
     entries = read_json(path)
     if not isinstance(entries, list):
@@ -38,6 +39,8 @@ def read_predictions(path: Path, dataset: Dataset, samples: Sequence[Sample]) ->
                     f"image_id {image_id!r} is both {sample.name} and {others[0].name}"
                 )
             names = sample.categories or by_position
+            if isinstance(named := entry.get("category_name"), str):
+                names = {category: named}
             if category not in names:
                 known = f"from {min(names)} to {max(names)}"
                 raise ValueError(f"category_id {category!r} is not {known}, or not declared")

@@ -1,18 +1,25 @@
 """`report.html`: one self-contained page about a finished run."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from stripjax import boxes as geometry
 from stripjax.data.augment import Batch
 from stripjax.data.dataset import Sample
 from stripjax.data.images import Window, read_image
 from stripjax.evaluation import charts
+from stripjax.evaluation.mistakes import Mistake, Mistakes
 from stripjax.evaluation.pages import PICTURE_SIDE, embed, labelled, render, spread
 from stripjax.evaluation.scores import RECALLS, Scores, confusion
+from stripjax.evaluation.summary import headlines
 from stripjax.inference.detections import Detections
 from stripjax.inference.drawing import class_colour, draw, draw_detections
 
-_EXAMPLES, _AUGMENTED = 12, 16
+_EXAMPLES, _MISTAKES, _AUGMENTED = 12, 6, 16
+_CLOSE_UP_FROM = 2 * PICTURE_SIDE
 _LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#8a5cb8")
 
 
@@ -26,26 +33,36 @@ def render_report(
     samples: Sequence[Sample],
     detections: Sequence[Detections],
     scores: Scores,
+    thresholds: Mapping[str, float],
+    mistakes: Mistakes,
     batch: Batch,
     window: Window | None,
 ) -> str:
     """`samples`, `detections` and `scores` are the test split's; `batch` is a training batch."""
     classes = detections[0].classes
-    threshold = results["val"]["confidence"]
+    shown = [found.above(list(thresholds.values())) for found in detections]
+
+    def example(sample: Sample, found: Detections) -> tuple[str, ...]:
+        return sample.name, "", *_pair(sample, found, next(iter(sample.boxes), None), window)
+
+    def pictured(worst: Sequence[Mistake]) -> list[tuple[str, ...]]:
+        return [
+            (sample.name, remark, *_pair(sample, found, box, window))
+            for _, sample, found, box, remark in worst[:_MISTAKES]
+        ]
+
     return render(
         "run",
         title=title,
         notices=notices,
         config=config,
         results=results,
-        threshold=threshold,
+        headlines=headlines(results["test"]),
+        mistakes={kind: (len(each), pictured(each)) for kind, each in mistakes._asdict().items()},
         colours={name: class_colour(i) for i, name in enumerate(classes)},
         charts=_charts(history, scores, classes),
-        confusion=confusion(samples, detections, len(classes), threshold).tolist(),
-        examples=[
-            _example(samples[i], detections[i], threshold, window)
-            for i in spread(samples, _EXAMPLES)
-        ],
+        confusion=confusion(samples, shown, len(classes)).tolist(),
+        examples=[example(samples[i], shown[i]) for i in spread(samples, _EXAMPLES)],
         augmented=[
             embed(draw(image, boxes[valid], labels[valid], [""] * valid.sum(), PICTURE_SIDE))
             for image, boxes, labels, valid in zip(*(a[:_AUGMENTED] for a in batch), strict=True)
@@ -79,9 +96,17 @@ def _charts(
     ]
 
 
-def _example(
-    sample: Sample, found: Detections, threshold: float, window: Window | None
-) -> tuple[str, str, str]:
+def _pair(
+    sample: Sample, found: Detections, focus: np.ndarray | None, window: Window | None
+) -> tuple[str, str]:
+    """Pictures of the truth and the prediction; of a large frame, only near `focus`."""
     image = read_image(sample.path, window)
-    predicted = draw_detections(image, found.select(found.scores > threshold), PICTURE_SIDE)
-    return sample.name, labelled(image, sample, found.classes), embed(predicted)
+    view = np.array([0, 0, *sample.shape[::-1]])
+    if focus is not None and max(sample.shape) > _CLOSE_UP_FROM:
+        sides = np.minimum(max(PICTURE_SIDE / 2, 1.5 * geometry.sizes(focus).max()), view[2:])
+        corner = np.clip(geometry.centres(focus) - sides / 2, 0, view[2:] - sides)
+        view = geometry.from_corner_sizes(np.r_[corner, sides].astype(int))
+    image, corner = image[view[1] : view[3], view[0] : view[2]], np.tile(view[:2], 2)
+    truth = dataclasses.replace(sample, boxes=sample.boxes - corner)
+    found = dataclasses.replace(found, boxes=found.boxes - corner)
+    return labelled(image, truth, found.classes), embed(draw_detections(image, found, PICTURE_SIDE))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stripjax.boxes import iou, share_inside
 from stripjax.data.dataset import Sample
 from stripjax.evaluation.matching import (
     IOU_THRESHOLDS,
@@ -14,6 +13,7 @@ from stripjax.evaluation.matching import (
     match_by_best_overlap,
     match_greedily,
 )
+from stripjax.evaluation.tables import excused, tables
 from stripjax.inference.detections import Detections
 
 MIN_SCORE = 0.001  # the threshold to detect at, for scoring
@@ -21,27 +21,24 @@ COCO_LIMIT = 100  # detections that count, in each image and class
 MEAN_APS = ("map50", "map50_95", "yolov5_map50", "yolov5_map50_95")  # keys of a summary
 RECALLS = np.linspace(0, 1, 101)
 _CONFIDENCES = np.linspace(0, 1, 1000)
-_MEASURES = ("ap50", "ap50_95", "yolov5_ap50", "yolov5_ap50_95", "precision", "recall")
+MEASURES = ("ap50", "ap50_95", "yolov5_ap50", "yolov5_ap50_95", "precision", "recall")
 
 
-class _Table(NamedTuple):
-    """The boxes of all images, one a row."""
+class Ranking(NamedTuple):
+    """One class's detections from the best down, as COCO judges them."""
 
+    truths: np.ndarray  # the image of each true box
+    # For each IoU threshold, whether each detection is right, and its row in the arrays below.
+    verdicts: list[tuple[np.ndarray, np.ndarray]]
     images: np.ndarray
-    boxes: np.ndarray
-    labels: np.ndarray
-
-    @classmethod
-    def join(cls, images: Sequence[tuple[np.ndarray, np.ndarray]]) -> "_Table":
-        boxes, labels = zip(*images, strict=True)
-        numbers = np.arange(len(labels)).repeat(list(map(len, labels)))
-        return cls(numbers, np.concatenate(boxes), np.concatenate(labels))
+    scores: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    summary: dict[str, Any]  # what `stripjax eval --json` prints
+    summary: dict[str, Any]
     curves: dict[str, np.ndarray]  # each labelled class's precision at `RECALLS`, for IoU 0.5
+    rankings: dict[str, Ranking]  # of the same classes
 
 
 def _envelope(precision: np.ndarray) -> np.ndarray:
@@ -94,41 +91,6 @@ def _best_f1(precision: np.ndarray, recall: np.ndarray) -> int:
     return int(np.convolve(np.pad(f1, 50, "edge"), np.ones(101), "valid").argmax())
 
 
-def _tables(samples: Sequence[Sample], detections: Sequence[Detections]) -> tuple[_Table, _Table]:
-    """The boxes to find, which difficult ones are not, and those that were found."""
-
-    def scored(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-        rows = (
-            np.delete(np.arange(len(sample.boxes)), sample.difficult) if sample.difficult else ...
-        )
-        return sample.boxes[rows], sample.labels[rows]
-
-    both = list(zip(samples, detections, strict=True))
-    return (
-        _Table.join([scored(sample) for sample, _ in both]),
-        _Table.join([(found.boxes, found.class_ids) for _, found in both]),
-    )
-
-
-def _excused(samples: Sequence[Sample], found: _Table, classes: int) -> np.ndarray:
-    """Each detection's best overlap with a difficult box or a crowd of its class.
-
-    Up to that IoU threshold, a detection that matches nothing is neither right nor wrong.
-    """
-    numbered = list(enumerate(samples))
-    difficult = [(i, s.labels[row], *s.boxes[row]) for i, s in numbered for row in s.difficult]
-    crowds = [(i, label, *box) for i, s in numbered for label, box in s.crowds]
-    best = np.zeros(len(found.boxes))
-    for rows, overlap in ((np.array(difficult), iou), (np.array(crowds), share_inside)):
-        if len(rows):
-            groups = found.images * classes + found.labels
-            pairs = find_pairs(
-                found.boxes, groups, rows[:, 2:], rows[:, :2] @ (classes, 1), overlap
-            )
-            np.maximum.at(best, pairs.detections, pairs.overlaps)
-    return best
-
-
 def _within_limit(groups: np.ndarray) -> np.ndarray:
     """Whether each detection is among the first `COCO_LIMIT` of its group."""
     crowded = np.flatnonzero(np.bincount(groups)[groups] > COCO_LIMIT)
@@ -143,7 +105,7 @@ def score(
     samples: Sequence[Sample], detections: Sequence[Detections], classes: Sequence[str]
 ) -> Scores:
     """Scores each sample's detections. Classes with no true box are left out of the means."""
-    true, found = _tables(samples, detections)
+    true, found = tables(samples, detections)
     true_groups, groups = (table.images * len(classes) + table.labels for table in (true, found))
     pairs, counted = find_pairs(found.boxes, groups, true.boxes, true_groups), _within_limit(groups)
     coco = match_greedily(pairs.select(counted[pairs.detections]), len(groups), IOU_THRESHOLDS) >= 0
@@ -151,20 +113,20 @@ def score(
     scores = np.concatenate([each.scores for each in detections])
     truths = np.bincount(true.labels, minlength=len(classes))
     rows: dict[str, dict[str, Any]] = {
-        name: {"boxes": int(count), **dict.fromkeys(_MEASURES)}
+        name: {"boxes": int(count), **dict.fromkeys(MEASURES)}
         for name, count in zip(classes, truths, strict=True)
     }
-    excused = _excused(samples, found, len(classes))
+    excuses = excused(samples, found, len(classes))
 
     def judged(hits: np.ndarray, ranked: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each IoU threshold, whether each detection that counts is right, and which it is."""
-        hits, overlaps = hits.take(ranked, 1), excused[ranked]
+        hits, overlaps = hits.take(ranked, 1), excuses[ranked]
         if not overlaps.any():
             return [(right, ranked) for right in hits]
         counts = hits | (overlaps[None] < IOU_THRESHOLDS[:, None])
         return [(right[rows], ranked[rows]) for right, rows in zip(hits, counts, strict=True)]
 
-    curves, operating = {}, []
+    curves, rankings, operating = {}, {}, []
     for class_id in np.flatnonzero(truths).tolist():
         name, count = classes[class_id], truths[class_id]
         ranked = np.flatnonzero(found.labels == class_id)
@@ -179,6 +141,7 @@ def score(
             yolov5_ap50_95=float(np.mean(areas)),
         )
         curves[name] = steps[0]
+        rankings[name] = Ranking(true.images[true.labels == class_id], strict, found.images, scores)
         operating.append(_by_confidence(generous[0][0], scores[generous[0][1]], count))
 
     precision, recall = np.stack(operating, axis=1)
@@ -187,35 +150,24 @@ def score(
         rows[name].update(precision=float(precision[i, peak]), recall=float(recall[i, peak]))
     means = {
         measure.replace("ap", "map"): float(np.mean([rows[name][measure] for name in curves]))
-        for measure in _MEASURES
+        for measure in MEASURES
     }
     counts = {"images": len(samples), "boxes": int(truths.sum())}
     confidence = float(_CONFIDENCES[peak])
-    return Scores({**means, "confidence": confidence, **counts, "per_class": rows}, curves)
+    return Scores(
+        {**means, "confidence": confidence, **counts, "per_class": rows}, curves, rankings
+    )
 
 
 def confusion(
-    samples: Sequence[Sample], detections: Sequence[Detections], classes: int, threshold: float
+    samples: Sequence[Sample], detections: Sequence[Detections], classes: int
 ) -> np.ndarray:
     """Counts by (true, predicted) class at IoU 0.5. The last row and column are background."""
     table = np.zeros((classes + 1, classes + 1), int)
-    true, found = _tables(samples, [each.select(each.scores > threshold) for each in detections])
+    true, found = tables(samples, detections)
     pairs = find_pairs(found.boxes, found.images, true.boxes, true.images)
     (matches,) = match_greedily(pairs, len(found.labels), IOU_THRESHOLDS[:1])
-    counts = (matches >= 0) | (_excused(samples, found, classes) == 0)
+    counts = (matches >= 0) | (excused(samples, found, classes) == 0)
     np.add.at(table, (np.append(true.labels, classes)[matches], found.labels), counts)
     np.add.at(table[:, classes], np.delete(true.labels, matches[matches >= 0]), 1)
     return table
-
-
-def format_table(summary: dict[str, Any]) -> str:
-    """A summary as aligned text: the means, then a row for each class."""
-    means = {measure: summary[measure.replace("ap", "map")] for measure in _MEASURES}
-    rows = [("all", {"boxes": summary["boxes"], **means}), *summary["per_class"].items()]
-    width = max(5, *(len(name) for name, _ in rows))
-    titles = ("AP50", "AP50-95", "v5 AP50", "v5 AP50-95", "precision", "recall")
-    lines = [f"{'class':<{width}} {'boxes':>6}" + "".join(f"{title:>11}" for title in titles)]
-    for name, row in rows:
-        cells = ("-" if row[measure] is None else f"{row[measure]:.3f}" for measure in _MEASURES)
-        lines.append(f"{name:<{width}} {row['boxes']:>6}" + "".join(f"{c:>11}" for c in cells))
-    return "\n".join(lines)

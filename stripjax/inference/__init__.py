@@ -1,1 +1,3 @@
 """Model files and the Detector."""
+
+OUTPUTS = ("json", "coco", "csv", "pictures")  # what `predict` can save

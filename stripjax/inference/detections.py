@@ -1,9 +1,12 @@
 """What a detector finds in one image."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from stripjax.data.images import ImageFile
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -14,6 +17,7 @@ class Detections:
     scores: np.ndarray  # (N,)
     class_ids: np.ndarray  # (N,) positions in `classes`
     classes: tuple[str, ...]
+    path: ImageFile | None = None  # of the image, if it was a file
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -25,7 +29,12 @@ class Detections:
 
     def select(self, rows: np.ndarray) -> "Detections":
         """The detections at the given positions, or where a mask is true."""
-        return Detections(self.boxes[rows], self.scores[rows], self.class_ids[rows], self.classes)
+        columns = self.boxes[rows], self.scores[rows], self.class_ids[rows]
+        return Detections(*columns, self.classes, self.path)
+
+    def above(self, thresholds: Sequence[float] | np.ndarray) -> "Detections":
+        """Those whose scores exceed their classes' thresholds."""
+        return self.select(self.scores > np.asarray(thresholds)[self.class_ids])
 
     def to_json(self) -> list[dict[str, Any]]:
         return [

@@ -1,242 +1,231 @@
 """The Detector: images in, boxes out."""
 
-import copy
-import dataclasses
+import itertools
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, Protocol
 
-import flax.linen as nn
-import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from stripjax import boxes as geometry
-from stripjax.data.images import Embedded, Window
-from stripjax.data.images import decode as decode_image
+from stripjax.data.images import Embedded, Window, decoders
 from stripjax.errors import InputError
+from stripjax.inference import inputs
+from stripjax.inference.description import Description, Threshold, is_onnx, model_path
 from stripjax.inference.detections import Detections
-from stripjax.inference.flips import merged, mirrored
-from stripjax.inference.model_file import Description, model_path, read_model
-from stripjax.inference.preprocessing import Preprocessing
-from stripjax.models.head import decode
-from stripjax.models.network import Network, Variables, network_input
-from stripjax.ops.collectives import BATCH_AXIS
-from stripjax.ops.nms import Kept, nms
-from stripjax.runtime import configure, on_cpu, out_of_memory
+from stripjax.inference.inputs import Image, Prepared
+from stripjax.inference.seams import WEAKEST_PIECE, join
 
-Shape = tuple[int, ...]
+if TYPE_CHECKING:
+    import flax.linen as nn
+
+_Ready = Prepared | InputError
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Prepared:
-    """An image that is ready for any network with this `preprocessing`."""
+class Engine(Protocol):
+    """Finds boxes on canvases."""
 
-    canvas: np.ndarray
-    shape: Shape  # the image's own
-    preprocessing: Preprocessing
+    lanes: int  # the devices or cores that share a batch
+    batch_size: int  # what suits each of them
 
+    def compile(self, size: int) -> None: ...
 
-_File = str | os.PathLike | Embedded
-Image = str | os.PathLike[str] | Embedded | np.ndarray | Prepared
+    def start(
+        self, canvases: list[np.ndarray], thresholds: np.ndarray, size: int
+    ) -> Callable[[], list[Any]]:
+        """Begins on up to `size`. The result waits for each one's boxes, scores and labels."""
 
 
 class Detector:
-    """A trained model with its preprocessing.
+    """A trained model with its preprocessing. Several threads may call one at once.
 
     >>> detector = Detector.load("runs/demo")  # doctest: +SKIP
     >>> found = detector("strip.jpg")  # doctest: +SKIP
     >>> found.boxes, found.scores, found.labels  # doctest: +SKIP
     """
 
-    def __init__(
-        self,
-        model: nn.Module,
-        description: Description,
-        variables: Variables,
-        precision: str,
-        devices: Sequence[Any],
-        flips: bool = False,
-    ) -> None:
-        self.description = description
-        self.batch_size = 4 if on_cpu() else 32  # for each device
-        mesh = Mesh(np.array(devices), (BATCH_AXIS,))
-        whole, divided = PartitionSpec(), PartitionSpec(BATCH_AXIS)
-        self._whole = NamedSharding(mesh, whole)
-        self._variables = jax.device_put(variables, self._whole)
-        self._anchors = jax.device_put(description.anchor_array, self._whole)
-
-        def detect(
-            variables: Variables, anchors: jax.Array, canvases: jax.Array, threshold: jax.Array
-        ) -> Kept:
-            images = network_input(mirrored(canvases) if flips else canvases, precision)
-            levels: Any = model.apply(variables, images, train=False)
-            boxes, scores = decode(levels, anchors)
-            if flips:
-                boxes, scores = merged(boxes, scores, levels, (images.shape[2], images.shape[1]))
-            return nms(boxes, scores, threshold, *description.suppression)
-
-        specs = (whole, whole, divided, whole)
-        self._detect = jax.jit(
-            jax.shard_map(detect, mesh=mesh, in_specs=specs, out_specs=divided, check_vma=False),
-            in_shardings=tuple(NamedSharding(mesh, spec) for spec in specs),
-        )
+    def __init__(self, description: Description, engine: Engine) -> None:
+        self.description, self._engine = description, engine
+        self.batch_size = engine.batch_size  # images or tiles, for each device
 
     @classmethod
     def load(
         cls,
         path: str | Path,
-        model: nn.Module | None = None,
+        model: "nn.Module | None" = None,
         precision: str = "auto",
-        devices: Sequence[Any] | None = None,
+        devices: Sequence[Any] | str | None = None,
         flips: bool = False,
         window: Window | None = None,
+        tile: int | None = None,
     ) -> "Detector":
-        """Opens a workdir or a `model.safetensors`.
+        """Opens a workdir, a `model.safetensors` or an `.onnx` file, which needs no JAX.
 
         Args:
             path: the workdir or the file.
             model: your own Flax module, if you trained one. The file holds only its weights.
             precision: "float32", "bfloat16", or "auto" for float32 only on a CPU.
-            devices: to share each batch among, from `jax.local_devices()`; by default the first.
+            devices: to share each batch among: "all", or some of `jax.local_devices()`. By default
+                the first.
             flips: merge what is found in the four mirror images, for four times the work.
             window: the values of a 16-bit image that mean black and white; by default the model's.
+            tile: a tile's longer side in the image's pixels, or 0 never to tile; by default the
+                model's.
         """
+        path, engine = model_path(path), None
+        if is_onnx(path):
+            if flips or precision == "bfloat16":
+                wish = "flips" if flips else precision
+                raise InputError(f"{path}: runs as it was exported; {wish} needs the JAX model")
+            from stripjax.inference.onnx_engine import OnnxEngine
+
+            engine = OnnxEngine(path)
+            return cls(engine.description.with_window(window).with_tile(tile), engine)
+
+        import jax
+
+        from stripjax.inference.jax_engine import JaxEngine
+        from stripjax.inference.model_file import open_model
+        from stripjax.runtime import configure
+
         configure()
-        path = model_path(path)
-        description, variables = read_model(path)
-        if model is None:
-            if description.architecture is None:
-                raise InputError(
-                    f"{path}: holds the weights of your own module; "
-                    "open it with Detector.load(path, model=module)"
-                )
-            model = Network(description.architecture, len(description.classes))
-        devices = devices or jax.local_devices()[:1]
-        return cls(model, description.with_window(window), variables, precision, devices, flips)
+        model, description, variables = open_model(path, model)
+        description = description.with_window(window).with_tile(tile)
+        devices = jax.local_devices() if devices == "all" else devices or jax.local_devices()[:1]
+        return cls(description, JaxEngine(model, description, variables, precision, devices, flips))
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self.description.classes
 
-    def with_variables(self, variables: Variables) -> "Detector":
-        """A detector with other weights, sharing this one's compiled programs."""
-        other = copy.copy(self)
-        other._variables = jax.device_put(variables, self._whole)
-        return other
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """For each class, the score that a detection must exceed by default."""
+        return self.description.thresholds_by_class
 
-    @overload
-    def __call__(
-        self, images: str | Path | Prepared, threshold: float | None = None
-    ) -> Detections: ...
-    @overload
-    def __call__(
-        self, images: np.ndarray, threshold: float | None = None
-    ) -> Detections | list[Detections]: ...
-    @overload
-    def __call__(
-        self, images: list[Any] | tuple[Image, ...], threshold: float | None = None
-    ) -> list[Detections]: ...
-    def __call__(
-        self, images: Image | Iterable[Image], threshold: float | None = None
-    ) -> Detections | list[Detections]:
-        """Detects in one image, or in each of a list or a (B, H, W, C) array.
+    def __call__(self, images: Image | Iterable[Image], threshold: Threshold = None) -> Any:
+        """One image's `Detections`; or a list, for a list, folder, pattern or (B, H, W, C) array.
 
         Args:
             images: paths, or uint8 or uint16 arrays of any size: (H, W), (H, W, 1), RGB or RGBA.
-            threshold: the score to exceed; by default the model's own.
+            threshold: the score to exceed, or a mapping from some classes to theirs; by default
+                the model's own.
         """
-        if isinstance(images, _File | Prepared) or getattr(images, "ndim", 4) < 4:
-            return next(self.stream([images], threshold))  # type: ignore[list-item]
-        return list(self.stream(list(images), threshold))
+        found = list(self.stream(images, threshold))
+        return found[0] if _is_one(images) and not inputs.is_search(images) else found
 
     def stream(
-        self, images: Sequence[Image], threshold: float | None = None
+        self, images: Image | Iterable[Image], threshold: Threshold = None
     ) -> Iterator[Detections]:
-        """Yields each image's detections in turn, decoding the next batch while one is computed."""
-        threshold = self.description.threshold if threshold is None else threshold
-        if not 0 <= threshold <= 1:
-            raise InputError(f"threshold: must be from 0 to 1, not {threshold}")
-        try:
-            yield from self._stream(images, threshold)
-        except jax.errors.JaxRuntimeError as error:
-            if not out_of_memory(error):
-                raise
-            raise MemoryError(
-                "out of device memory; check that no other program holds it, or in Python lower "
-                f"the detector's batch_size from {self.batch_size}"
-            ) from error
+        """Yields each image's detections in turn, decoding the next ones meanwhile."""
+        for outcome in self.attempt(images, threshold):
+            if isinstance(outcome, InputError):
+                raise outcome
+            yield outcome
+
+    def attempt(
+        self, images: Image | Iterable[Image], threshold: Threshold = None
+    ) -> Iterator[Detections | InputError]:
+        """As `stream`, but yields the error of an image that cannot be read, and goes on."""
+        thresholds = np.array(self.description.with_threshold(threshold).thresholds, np.float32)
+        size, listed = self.batch_size * self._engine.lanes, _listed(images)
+        first = list(itertools.islice(listed, 2))
+        if len(first) == 1:
+            only = self._try(first[0])
+            return self._run([only], thresholds, size if _count(only) > 1 else 1)
+        return self._run(self._ahead(itertools.chain(first, listed), size), thresholds, size)
 
     def compile(self) -> None:
-        """Compiles the program for lists of images now, and not at the first of them."""
-        shape = (
-            self.batch_size * self._whole.num_devices,
-            *self.description.preprocessing.canvas_shape,
-        )
-        canvases = np.empty(shape, np.uint8)
-        self._detect.lower(self._variables, self._anchors, canvases, np.float32(0)).compile()
+        """Compiles the program for lists and tiles now, and not at the first of them."""
+        self._engine.compile(self.batch_size * self._engine.lanes)
 
     def prepare(self, images: Iterable[Image]) -> list[Prepared]:
         """Decodes and resizes images ahead of time, for detecting in them more than once."""
-        with ThreadPoolExecutor() as pool:
-            return list(pool.map(self._prepare, images))
+        how = itertools.repeat(self.description.preprocessing)
+        with decoders() as pool:
+            return list(pool.map(inputs.prepare, _listed(images), how))
 
-    def _stream(self, images: Sequence[Image], threshold: float) -> Iterator[Detections]:
-        # Two batch sizes, so that there are only ever two programs to compile.
-        size = (1 if len(images) == 1 else self.batch_size) * self._whole.num_devices
-        running: deque[tuple[Kept, list[Shape]]] = deque()
-        for batch in self._batches(images, size):
-            canvases = [image.canvas for image in batch]
-            padded = np.stack(canvases + canvases[-1:] * (size - len(batch)))
-            kept = self._detect(self._variables, self._anchors, padded, np.float32(threshold))
-            running.append((kept, [image.shape for image in batch]))
-            if len(running) > 1:
-                yield from self._collect(*running.popleft())
-        if running:
-            yield from self._collect(*running.popleft())
+    def _try(self, image: Image) -> _Ready:
+        try:
+            return inputs.prepare(image, self.description.preprocessing)
+        except InputError as error:
+            return error
 
-    def _batches(self, images: Sequence[Image], size: int) -> Iterator[list[Prepared]]:
-        if len(images) == 1:
-            yield [self._prepare(images[0])]
-            return
-        with ThreadPoolExecutor() as pool:
-            coming = pool.map(self._prepare, images[:size])
-            for end in range(size, len(images) + size, size):
-                ready, coming = list(coming), pool.map(self._prepare, images[end : end + size])
-                yield ready
+    def _ahead(self, images: Iterable[Image], size: int) -> Iterator[_Ready]:
+        """Prepares about two batches' worth in threads, going by the tiles of the last image."""
+        coming: deque[Future[_Ready]] = deque()
+        depth = 1
+        with decoders() as pool:
+            for image in images:
+                coming.append(pool.submit(self._try, image))
+                while len(coming) > depth:
+                    yield (ready := coming.popleft().result())
+                    depth = max(2, 2 * size // max(1, _count(ready)))
+            while coming:
+                yield coming.popleft().result()
 
-    def _prepare(self, image: Image) -> Prepared:
-        preprocessing = self.description.preprocessing
-        if isinstance(image, Prepared):
-            if image.preprocessing != preprocessing:
-                raise InputError("prepared image: is for a model of another size, colour or window")
-            return image
-        if isinstance(image, _File):
-            pixels = decode_image(image if isinstance(image, Embedded) else Path(image))
-            return Prepared(preprocessing.to_canvas(pixels, image), pixels.shape, preprocessing)
-        pixels = _checked(image)
-        return Prepared(preprocessing.to_canvas(pixels), pixels.shape, preprocessing)
+    def _run(
+        self, images: Iterable[_Ready], thresholds: np.ndarray, size: int
+    ) -> Iterator[Detections | InputError]:
+        """Fills batches with the canvases of one image after another, and keeps one in flight."""
+        waiting: deque[_Ready] = deque()
+        results: deque[Any] = deque()
 
-    def _collect(self, kept: Kept, shapes: list[Shape]) -> Iterator[Detections]:
-        all_boxes, all_scores, all_labels = jax.device_get(kept)
-        for boxes, scores, labels, shape in zip(
-            all_boxes, all_scores, all_labels, shapes, strict=False
+        def canvases() -> Iterator[tuple[np.ndarray, bool]]:
+            for image in images:
+                waiting.append(image)
+                for canvas in image.canvases if isinstance(image, Prepared) else ():
+                    yield canvas, _count(image) > 1
+
+        def finished() -> Iterator[Detections | InputError]:
+            while waiting and _count(waiting[0]) <= len(results):
+                image = waiting.popleft()
+                kept = [results.popleft() for _ in range(_count(image))]
+                yield (
+                    self._collect(image, kept, thresholds) if isinstance(image, Prepared) else image
+                )
+
+        finish: Callable[[], list[Any]] = list
+        for batch in itertools.batched(canvases(), size):
+            share = WEAKEST_PIECE if any(is_tile for _, is_tile in batch) else 1
+            started = self._engine.start([canvas for canvas, _ in batch], thresholds * share, size)
+            results += finish()
+            finish = started
+            yield from finished()
+        results += finish()
+        yield from finished()
+
+    def _collect(self, image: Prepared, kept: list[Any], thresholds: np.ndarray) -> Detections:
+        how, parts = image.preprocessing, []
+        for (x1, y1, x2, y2), (boxes, scores, labels) in zip(
+            image.tiles.tolist(), kept, strict=True
         ):
-            boxes = self.description.preprocessing.to_image(boxes, shape)
-            found = Detections(boxes, scores.astype(float), labels.astype(int), self.classes)
-            yield found.select((scores > 0) & (geometry.area(boxes) > 0))
+            if count := np.count_nonzero(scores):  # an engine may fill its slots with zeros
+                boxes = how.to_image(boxes[:count], (y2 - y1, x2 - x1)) + (x1, y1) * 2
+            rows = np.flatnonzero(geometry.area(boxes[:count]) > 0)
+            columns = (
+                boxes[rows].astype(float),
+                scores[rows].astype(float),
+                labels[rows].astype(int),
+            )
+            parts.append(Detections(*columns, self.classes, image.path))
+        found = parts[0]
+        if how.tiling and len(parts) > 1:
+            found = join(parts, image.tiles, how.tiling.width / how.width)
+        return found.above(thresholds)
 
 
-def _checked(image: np.ndarray) -> np.ndarray:
-    image = np.asarray(image)
-    pixels = image[..., None] if image.ndim == 2 else image
-    usable = pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4) and pixels.size > 0
-    if not usable or pixels.dtype not in (np.uint8, np.uint16):
-        raise InputError(
-            f"image array: needs uint8 or uint16 of shape (H, W) or (H, W, 1, 3 or 4 channels), "
-            f"not {image.dtype} of shape {image.shape}"
-        )
-    return pixels[..., :3]
+def _is_one(images: Any) -> bool:
+    single = isinstance(images, str | os.PathLike | Embedded | Prepared)
+    return single or getattr(images, "ndim", 4) < 4
+
+
+def _listed(images: Any) -> Iterator[Image]:
+    return inputs.expanded([images] if _is_one(images) else images)
+
+
+def _count(image: _Ready) -> int:
+    return len(image.canvases) if isinstance(image, Prepared) else 0

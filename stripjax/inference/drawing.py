@@ -32,11 +32,13 @@ def draw(
     height, width = fitted_shape(image.shape, (side, side))
     picture = to_pillow(resize(image, (height, width), 3)).convert("RGB")
     boxes = geometry.rescale(boxes, (width / image.shape[1], height / image.shape[0]))
+    inside = geometry.area(geometry.clip(boxes, (0, 0, width, height))) > 0
     boxes = geometry.clip(boxes, (0, 0, width - 1, height - 1))
     pen = ImageDraw.Draw(picture)
     size = int(np.clip(min(height, width) // 40, 12, 32))
     font = _font(size)
-    marks = list(zip(boxes.tolist(), map(class_colour, class_ids), captions, strict=True))[::-1]
+    marks = list(zip(boxes.tolist(), map(class_colour, class_ids), captions, strict=True))
+    marks = [mark for mark, shows in zip(marks, inside, strict=True) if shows][::-1]
     for box, colour, _ in marks:
         pen.rectangle(box, outline=colour, width=size // 6)
     for (x1, y1, _, _), colour, caption in marks:

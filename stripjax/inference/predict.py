@@ -1,71 +1,124 @@
-"""Running a model over files and folders, and saving what it finds."""
+"""Running a model over files, and saving what it finds."""
 
+import codecs
 import itertools
-from collections.abc import Iterator, Sequence
+import os
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from stripjax.data.images import IMAGE_SUFFIXES, Window, check_images, read_image
+from stripjax.data.dataset import Dataset
+from stripjax.data.images import Window, decoders, read_image
 from stripjax.errors import InputError
-from stripjax.files import find_files, write_json
+from stripjax.files import replacing
+from stripjax.inference import OUTPUTS
+from stripjax.inference.detections import Detections
 from stripjax.inference.detector import Detector
 from stripjax.inference.drawing import draw_detections
+from stripjax.inference.inputs import PICTURE_ENDING, expanded
+from stripjax.inference.outputs import Coco, CocoIds, Csv, Json, Record, Table
 
-_PICTURE_ENDING = ".detections.jpg"
-_MIN_PICTURE_SIDE = 400  # smaller images are enlarged, so that captions do not hide them
-
-
-def predict_files(
-    model: Path,
-    inputs: Sequence[Path],
-    threshold: float | None,
-    out: Path | None,
-    flips: bool = False,
-    window: Window | None = None,
-) -> Iterator[dict[str, Any]]:
-    """Yields each image's `path` and `detections`. With `out`, also saves them, and pictures."""
-    paths = _list_images(inputs)
-    detector = Detector.load(model, flips=flips, window=window)
-    window = detector.description.preprocessing.window
-    check_images(paths, window)
-    if out:
-        out.mkdir(parents=True, exist_ok=True)
-    taken = {str(path.resolve()).casefold() for path in paths}
-    records = []
-    for path, found in zip(paths, detector.stream(paths, threshold), strict=True):
-        record = {"path": str(path), "detections": found.to_json()}
-        if out:
-            image = read_image(path, window)
-            picture = _free_name(out, path.stem, taken)
-            side = max(_MIN_PICTURE_SIDE, *image.shape)
-            draw_detections(image, found, side).save(picture, quality=92, subsampling=0)
-            record["picture"] = str(picture)
-        records.append(record)
-        yield record
-    if out:
-        write_json(out / "predictions.json", {"images": records})
+# Smaller images are enlarged, so that captions do not hide them. JPEG holds none that is longer.
+_PICTURE_SIDES = (400, 65_500)
+_PICTURES_AT_ONCE = 8
 
 
-def _list_images(inputs: Sequence[Path]) -> list[Path]:
-    paths = []
-    for given in inputs:
-        if not given.exists():
-            raise InputError(f"{given}: no such file or folder")
-        found = [given]
-        if given.is_dir():
-            found = find_files(given, IMAGE_SUFFIXES)
-            found = [path for path in found if not path.name.endswith(_PICTURE_ENDING)]
-            if not found:
-                raise InputError(f"{given}: holds no images ({', '.join(IMAGE_SUFFIXES)})")
-        paths += found
+def list_images(inputs: Sequence[Path]) -> list[Path]:
+    paths = list(expanded(inputs))
+    if not any(path.exists() for path in paths):
+        raise InputError(f"{paths[0]}: no such file or folder")
     return paths
 
 
-def _free_name(out: Path, stem: str, taken: set[str]) -> Path:
-    """A picture's path that is neither an input nor another picture of this call."""
-    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    while True:
-        path = out / (next(stems) + _PICTURE_ENDING)
-        if (key := str(path.resolve()).casefold()) not in taken:
-            taken.add(key)
-            return path
+def predict_files(
+    detector: Detector,
+    paths: Sequence[Path],
+    threshold: float | None = None,
+    out: Path | None = None,
+    kinds: Collection[str] = OUTPUTS,
+    ids_from: Dataset | None = None,
+) -> Iterator[Record]:
+    """Each image's record. With `out`, they are also saved in those `kinds` of file."""
+    outcomes = zip(paths, detector.attempt(paths, threshold), strict=True)
+    if out is None:
+        return itertools.starmap(_record, outcomes)
+    ids = CocoIds(paths, detector.classes, ids_from)
+    out.mkdir(parents=True, exist_ok=True)
+    names = _Names(out, paths)
+    if "pictures" in kinds:
+        records = _pictured(outcomes, names, detector.description.preprocessing.window)
+    else:
+        records = itertools.starmap(_record, outcomes)
+    return _saved(records, names, kinds, ids)
+
+
+def _record(path: Path, outcome: Detections | InputError) -> Record:
+    if isinstance(outcome, InputError):
+        return {"path": str(path), "error": str(outcome)}
+    return {"path": str(path), "detections": outcome.to_json()}
+
+
+class _Names:
+    """Gives out paths in a folder that are neither inputs nor each other, whatever their case."""
+
+    def __init__(self, folder: Path, inputs: Iterable[Path]) -> None:
+        self._folder, self._numbers = folder, dict[str, int]()
+        self._taken = {os.path.realpath(path).casefold() for path in inputs}
+
+    def next(self, stem: str, ending: str) -> Path:
+        # Cut short, since a file's name has at most 255 bytes.
+        stem = os.fsencode(stem)[:200].decode(errors="ignore")
+        while True:
+            number = self._numbers[stem + ending] = self._numbers.get(stem + ending, 0) + 1
+            path = self._folder / (stem + f"-{number}" * (number > 1) + ending)
+            if (key := os.path.realpath(path).casefold()) not in self._taken:
+                self._taken.add(key)
+                return path
+
+
+def _pictured(
+    outcomes: Iterable[tuple[Path, Detections | InputError]], names: _Names, window: Window | None
+) -> Iterator[Record]:
+    def draw(path: Path, found: Detections | InputError, picture: Path) -> Record:
+        if isinstance(found, InputError):
+            return _record(path, found)
+        try:
+            image = read_image(path, window)
+        except InputError as error:  # it has gone since it was searched
+            return _record(path, error)
+        side = min(max(_PICTURE_SIDES[0], *image.shape), _PICTURE_SIDES[1])
+        with replacing(picture) as file:
+            draw_detections(image, found, side).save(file, "JPEG", quality=92, subsampling=0)
+        return _record(path, found) | {"picture": str(picture)}
+
+    drawing: deque[Future[Record]] = deque()
+    with decoders() as pool:
+        for path, found in outcomes:
+            drawing.append(pool.submit(draw, path, found, names.next(path.stem, PICTURE_ENDING)))
+            if len(drawing) > _PICTURES_AT_ONCE:
+                yield drawing.popleft().result()
+        yield from (each.result() for each in drawing)
+
+
+def _saved(
+    records: Iterable[Record], names: _Names, kinds: Collection[str], ids: CocoIds
+) -> Iterator[Record]:
+    makers: dict[str, tuple[str, Any]] = {
+        "json": (".json", Json),
+        "coco": (".coco.json", lambda file: Coco(file, ids)),
+        "csv": (".csv", Csv),
+    }
+    with ExitStack() as stack:
+        tables: list[Table] = []
+        for ending, make in (makers[kind] for kind in makers if kind in kinds):
+            file = stack.enter_context(replacing(names.next("predictions", ending)))
+            tables.append(make(codecs.getwriter("utf-8")(file, "backslashreplace")))
+        for record in records:
+            for table in tables:
+                table.add(record)
+            yield record
+        for table in tables:
+            table.finish()

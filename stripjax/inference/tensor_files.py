@@ -12,8 +12,9 @@ from safetensors.numpy import save
 
 from stripjax.errors import InputError
 from stripjax.files import write_whole
+from stripjax.inference.description import HEADER, is_onnx
 
-_HEADER, _TENSORS = "stripjax", "state_dict"
+_TENSORS = "state_dict"
 _ZIP = b"PK\x03\x04"  # how `torch.save` begins a file
 
 Tensors = dict[str, np.ndarray]
@@ -23,13 +24,17 @@ def read_tensors(path: Path) -> tuple[Tensors, str | None]:
     """The file's arrays, and its header if it has one."""
     if not path.is_file():
         raise InputError(f"{path}: no such model file")
+    if is_onnx(path):
+        raise InputError(
+            f"{path}: an ONNX file only runs; give the model that it was exported from"
+        )
     with path.open("rb") as file:
         if file.read(len(_ZIP)) == _ZIP:
             return _read_torch(path)
     try:
         with safe_open(path, "numpy") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            header = (file.metadata() or {}).get(_HEADER)
+            header = (file.metadata() or {}).get(HEADER)
     except (OSError, SafetensorError) as error:
         raise InputError(f"{path}: not a safetensors file, or a damaged one ({error})") from error
     return tensors, header
@@ -51,12 +56,12 @@ def _read_torch(path: Path) -> tuple[Tensors, str | None]:
     state = content.get(_TENSORS, content) if isinstance(content, Mapping) else None
     if not isinstance(state, Mapping) or not all(map(torch.is_tensor, state.values())):
         raise InputError(f"{path}: not a state dict, which maps names to tensors")
-    return {str(k): t.detach().float().numpy() for k, t in state.items()}, content.get(_HEADER)
+    return {str(k): t.detach().float().numpy() for k, t in state.items()}, content.get(HEADER)
 
 
 def write_safetensors(path: Path, arrays: Mapping[str, Any], header: str) -> None:
     tensors = {name: np.array(array, order="C") for name, array in arrays.items()}
-    write_whole(path, save(tensors, {_HEADER: header}))
+    write_whole(path, save(tensors, {HEADER: header}))
 
 
 def write_state_dict(path: Path, state: Mapping[str, Any], header: str) -> None:
@@ -68,5 +73,5 @@ def write_state_dict(path: Path, state: Mapping[str, Any], header: str) -> None:
         write_safetensors(path, {name: tensor.numpy() for name, tensor in state.items()}, header)
     else:
         content = io.BytesIO()
-        torch.save({_HEADER: header, _TENSORS: state}, content)
+        torch.save({HEADER: header, _TENSORS: state}, content)
         write_whole(path, content.getvalue())

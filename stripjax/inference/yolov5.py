@@ -10,7 +10,8 @@ from ml_collections import ConfigDict
 
 from stripjax.config import image_shape
 from stripjax.errors import InputError
-from stripjax.inference.model_file import Description, require_network
+from stripjax.inference.description import Description
+from stripjax.inference.model_file import require_network
 from stripjax.inference.tensor_files import Tensors, read_tensors
 from stripjax.models.architecture import STRIDES, Architecture
 from stripjax.models.head import ANCHORS_PER_LEVEL

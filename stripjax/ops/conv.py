@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from stripjax.ops import winograd
+from stripjax.ops.forms import textbook
 from stripjax.runtime import on_cpu
 
 # At stride 2, XLA's gradient on a CPU allocates 9 bytes for each input value, and past 64 MB
@@ -23,6 +24,8 @@ Operands = tuple[Array, Array]
 def conv(x: Array, kernel: Array, stride: int = 1) -> Array:
     """A dense convolution with an odd kernel, in the dtype of `x`."""
     kernel, (_, height, width, inputs) = kernel.astype(x.dtype), x.shape
+    if textbook.value:
+        return _plain(x, kernel, stride)
     if kernel.shape[:2] == (1, 1) and stride == 1:
         product = _narrowing if on_cpu() and kernel.shape[3] < inputs else jnp.matmul
         return product(x.reshape(-1, inputs), kernel[0, 0]).reshape(*x.shape[:-1], -1)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from stripjax.ops.forms import textbook
 from stripjax.ops.layout import unfold
 from stripjax.ops.norm import per_channel, widen
 from stripjax.runtime import on_cpu
@@ -19,6 +20,10 @@ def depthwise_conv(x: Array, kernel: Array) -> Array:
 
     A sum of shifted slices: XLA's grouped convolution is tens of times slower on a CPU.
     """
+    if textbook.value:
+        return lax.conv_general_dilated(
+            x, kernel, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"), x.shape[-1]
+        )
     taps = kernel.reshape(-1, kernel.shape[-1])
     shifts = unfold(x, kernel.shape[0])
     terms = [widen(shift) * per_channel(taps[i], x) for i, shift in enumerate(shifts)]

@@ -1,7 +1,10 @@
 """Moving values between space and channels. Arrays are (batch, height, width, channels)."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from stripjax.ops.forms import textbook
 
 
 def space_to_depth(x: Array) -> Array:
@@ -13,6 +16,8 @@ def space_to_depth(x: Array) -> Array:
 
 def upsample_nearest(x: Array, factor: int) -> Array:
     b, h, w, c = x.shape
+    if textbook.value:
+        return jax.image.resize(x, (b, h * factor, w * factor, c), "nearest")
     copies = jnp.broadcast_to(x[:, :, None, :, None], (b, h, factor, w, factor, c))
     return copies.reshape(b, h * factor, w * factor, c)
 

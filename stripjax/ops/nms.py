@@ -18,15 +18,13 @@ class Kept(NamedTuple):
     labels: Array  # (B, limit)
 
 
-def _vote(
-    boxes: Array, scores: Array, overlap: Array, box: Array, score: Array, votes: int
-) -> tuple[Array, Array]:
+def vote(boxes: Array, scores: Array, box: Array, score: Array, votes: int) -> tuple[Array, Array]:
     """Moves each image's `box` to the mean of the candidates like it, and doubts a lonely one.
 
     A candidate weighs its score at an IoU of 1, and nothing at one half (after Gidaris and
     Komodakis, 2015). The score falls with the square root of the weight that is missing.
     """
-    weights = scores * jnp.maximum(2 * overlap - 1, 0)
+    weights = scores * jnp.maximum(2 * iou(box[:, None], boxes) - 1, 0)
     total = jnp.maximum(weights.sum(1), 1e-12)
     shift = (weights[..., None] * (boxes - box[:, None])).sum(1) / total[:, None]
     needed = jnp.clip(area(box) / _AREA_PER_VOTE, 1, votes)
@@ -49,15 +47,16 @@ def nms(
     Args:
         boxes: (B, N, 4).
         scores: (B, N, classes).
-        threshold: the score to exceed, 0 or more.
+        threshold: the score to exceed, 0 or more; or one for each class.
         max_iou: a box that overlaps a better one by more than this is dropped.
         limit: the most detections in one image.
         votes: how many candidates must agree with a box for it to keep its score; 0 for no voting.
     """
-    batch, count, _ = scores.shape
+    batch, count, classes = scores.shape
+    thresholds = jnp.broadcast_to(threshold, (classes,))
     images, positions = jnp.arange(batch), jnp.arange(count)[None]
     scores = scores.swapaxes(1, 2)
-    live = jnp.where(scores > threshold, scores, 0)
+    live = jnp.where(scores > thresholds[None, :, None], scores, 0)
     State = tuple[Array, Array, Array, Kept]
 
     def unfinished(state: State) -> Array:
@@ -77,8 +76,8 @@ def nms(
         overlap = iou(box[:, None], boxes)
         row = jnp.where((overlap > max_iou) | (positions == best[:, None]), 0, row)
         if votes:
-            box, score = _vote(boxes, scores[images, label], overlap, box, score, votes)
-            score = jnp.where(score > threshold, score, 0)
+            box, score = vote(boxes, scores[images, label], box, score, votes)
+            score = jnp.where(score > thresholds[label], score, 0)
         kept = Kept(
             kept.boxes.at[:, slot].set(box),
             kept.scores.at[:, slot].set(score),

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from stripjax.ops.collectives import device_count, sum_over_devices
+from stripjax.ops.forms import textbook
 
 EPSILON = 1e-3
 
@@ -58,8 +59,10 @@ def normalise(x: Array, mean: Array, var: Array, scale: Array, bias: Array, silu
     SiLU(2h) is h + h tanh(h), which needs no division.
     """
     gain = scale * jax.lax.rsqrt(var + EPSILON)
-    share = 0.5 if silu else 1
+    share = 0.5 if silu and not textbook.value else 1
     h = widen(x) * per_channel(gain * share, x) + per_channel((bias - mean * gain) * share, x)
+    if silu and textbook.value:
+        return h * jax.lax.logistic(h)
     return (h + h * jnp.tanh(h) if silu else h).astype(x.dtype)
 
 

@@ -2,9 +2,12 @@
 
 from functools import partial, reduce
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from stripjax.ops.forms import textbook
 
 
 @partial(jax.jit, static_argnames=("size", "stride"))
@@ -14,6 +17,9 @@ def max_pool(x: Array, size: int, stride: int = 1) -> Array:
     Rows and then columns are reduced as maxima of shifted slices, whose gradient is much cheaper
     than that of `reduce_window`. Tied values share the gradient.
     """
+    if textbook.value:  # jax2onnx drops explicit padding, and SAME is another at stride 2
+        pooled = nn.max_pool(x, window_shape=(size, size), strides=(1, 1), padding="SAME")
+        return lax.slice(pooled, (0, 0, 0, 0), x.shape, (1, stride, stride, 1))
     for axis in (1, 2):
         length = x.shape[axis]
         padding = [(size // 2, size // 2) if a == axis else (0, 0) for a in range(4)]

@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 
 from stripjax import boxes as geometry
 from stripjax.evaluation.scores import MIN_SCORE
-from stripjax.inference.model_file import Description
+from stripjax.inference.description import Description
 from stripjax.models.head import decode
 from stripjax.ops.nms import nms
 from stripjax.parity.comparison import Comparison, Difference, as_array

@@ -15,7 +15,7 @@ from stripjax.config import check, image_shape
 from stripjax.console import say
 from stripjax.data.augment import Batch
 from stripjax.errors import InputError
-from stripjax.inference.model_file import Description
+from stripjax.inference.description import Description
 from stripjax.models.architecture import STRIDES, Architecture
 from stripjax.models.network import Network
 from stripjax.models.state_dict import from_state_dict

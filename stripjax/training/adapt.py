@@ -10,11 +10,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from stripjax import boxes as geometry
-from stripjax.config import automatic
+from stripjax.config import AUTO, automatic, image_shape
 from stripjax.data.dataset import Sample
 from stripjax.data.prepare import prepare
 from stripjax.models.architecture import STRIDES
 from stripjax.models.free_head import DISTANCES
+from stripjax.training.diet import Diet, defect_scale, fitting_overlap, input_for_tiles, needs_tiles
 
 THIN_SIDES = (8, 24)  # in pixels: what the short side of a thin box should come to
 LONGEST_SIDE = 2 * DISTANCES[-1] * STRIDES[-1]  # that the anchor-free head can give
@@ -24,6 +25,7 @@ EPOCHS_BY_ROOT = 5700  # over the root of the image count, so that updates grow 
 MIN_EPOCHS = 10
 PRETRAINED_SHARE = 1 / 3  # of those epochs, for a run with `init_from`
 VALIDATIONS = 20
+VALIDATIONS_OF_TILES = 5  # each covers whole frames, where an epoch has few of their tiles
 FULL_STRENGTH_EPOCHS = 60  # a shorter run overfits less, and learns sooner from easy views
 
 # What stands in where a command is given no data.
@@ -43,27 +45,39 @@ def fitting_size(samples: Sequence[Sample]) -> tuple[int, int]:
     return height, width
 
 
-def adapted(config: ConfigDict, samples: Sequence[Sample], grey: bool) -> ConfigDict:
-    """A copy of `config` with a value in place of each "auto"."""
+def adapted(config: ConfigDict, frames: Sequence[Sample], grey: bool) -> tuple[ConfigDict, Diet]:
+    """A copy of `config` with a value in place of each "auto", and what it would train on."""
     config, keys = copy.deepcopy(config), automatic(config)
+    tiles = config.tiles
     if "image_size" in keys:
-        config.image_size = fitting_size(samples)
+        config.image_size = fitting_size(frames)
+    if "tiles.size" in keys and not needs_tiles(frames, image_shape(config)):
+        tiles.size = 0
+    if tiles.size and "image_size" in keys:
+        config.image_size = input_for_tiles(frames, None if tiles.size == AUTO else tiles.size)
+    size = image_shape(config)
+    if tiles.size == AUTO:
+        tiles.size = round(max(size) / defect_scale(frames))
+    if "tiles.overlap" in keys:
+        tiles.overlap = fitting_overlap(frames, size, tiles.size)
+    diet = Diet.of(frames, size, tiles, config.seed)
     if "model.channels" in keys:
         config.model.channels = 1 if grey else 3
     if "epochs" in keys:
         share = PRETRAINED_SHARE if config.init_from else 1
-        config.epochs = max(MIN_EPOCHS, round(share * EPOCHS_BY_ROOT / math.sqrt(len(samples))))
+        config.epochs = max(MIN_EPOCHS, round(share * EPOCHS_BY_ROOT / math.sqrt(diet.per_epoch)))
     if "validate_every" in keys:
-        config.validate_every = math.ceil(config.epochs / VALIDATIONS)
+        passes = VALIDATIONS_OF_TILES if tiles.size else VALIDATIONS
+        config.validate_every = math.ceil(config.epochs / passes)
     if "augment.strength" in keys:
         config.augment.strength = round(min(1.0, config.epochs / FULL_STRENGTH_EPOCHS), 2)
-    return config
+    return config, diet
 
 
 def adapted_to_path(config: ConfigDict) -> ConfigDict:
     """`adapted` to the images at `data.path`, or without any, to images like NEU-DET's."""
-    if not (config.data.path and set(automatic(config)) - {"validate_every", "augment.strength"}):
-        return adapted(config, _LIKE_NEU_DET, grey=True)
+    if not (config.data.path and {"image_size", "model.channels", "epochs"} & {*automatic(config)}):
+        return adapted(config, _LIKE_NEU_DET, grey=True)[0]
     with TemporaryDirectory() as scratch:
         data = prepare(config.data, Path(scratch))
-    return adapted(config, data.splits["train"], data.grey)
+    return adapted(config, data.splits["train"], data.grey)[0]

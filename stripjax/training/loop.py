@@ -18,6 +18,7 @@ from stripjax.console import say
 from stripjax.errors import TrainingError
 from stripjax.evaluation.scores import MEAN_APS, score
 from stripjax.inference.detector import Detector
+from stripjax.inference.jax_engine import JaxEngine
 from stripjax.models.cost import count_parameters
 from stripjax.runtime import on_cpu
 from stripjax.training.capacity import require_room
@@ -53,14 +54,15 @@ class Loop:
         self._checkpoints = Checkpoints(workdir / CHECKPOINTS)
         self.validation = HeldOut(setup.data.splits["val"], keep=True)
         self._recorder: Recorder | None = None
-        state, self._best, self.progress = start(setup, self._checkpoints)
-        self.parameters = count_parameters(self._best["params"])
+        state, self.best, self.progress = start(setup, self._checkpoints)
+        self.parameters = count_parameters(self.best["params"])
         self._state = self._parallel.replicate(state)
         self._origin = started - self.progress.wall_seconds
         description = setup.describe(state.anchors, self.progress.inherited)
-        self._detector = Detector(
-            setup.step.model, description, self._best, setup.config.precision, jax.local_devices()
+        self._engine = JaxEngine(
+            setup.step.model, description, self.best, setup.config.precision, jax.local_devices()
         )
+        self._detector = Detector(description, self._engine)
 
     def run(self) -> Detector:
         """Returns a compiled detector with the best weights."""
@@ -71,14 +73,17 @@ class Loop:
                         self._workdir,
                         self._checkpoints,
                         self._detector.description,
-                        Snapshot(self._state, self._best, self.progress),
+                        Snapshot(self._state, self.best, self.progress),
                     )
                     self._recorder = stack.enter_context(closing(recorder))
             if not self._finished():
                 self._train(stack)
         if len(self.progress.history) < self._config.epochs:
             say(f"Stopped early: no better validation score in {self._config.patience} epochs")
-        return self._detector.with_variables(self._best)
+        return self._detector_with(self.best)
+
+    def _detector_with(self, weights: Any) -> Detector:
+        return Detector(self._detector.description, self._engine.with_variables(weights))
 
     def _finished(self) -> bool:
         done, config = len(self.progress.history), self._config
@@ -99,7 +104,7 @@ class Loop:
         feeds = itertools.chain([first], source)
         step_bytes = self._compile(store, first)
         if config.init_from and not done:
-            scores = self._validate(self._best, bool)
+            scores = self._validate(self.best, bool)
             say(f"Before training: {describe_scores(scores)}")
 
         batch = config.batch_size
@@ -202,7 +207,7 @@ class Loop:
 
     def _validate(self, weights: Any, give_up: Any) -> dict[str, float]:
         """The validation scores of `weights`, or none if a host had to `give_up`."""
-        detector, samples = self._detector.with_variables(weights), self.validation.samples
+        detector, samples = self._detector_with(weights), self.validation.samples
         found = self.validation.detect(detector, give_up)
         if len(found) < len(samples):
             return {}
@@ -214,7 +219,7 @@ class Loop:
         if scores := self._validate(weights, lambda: self._interruption.number):
             self._end_epoch(scores)
             if progress.best_epoch == len(progress.history):
-                self._best = weights
+                self.best = weights
             self._display.show(progress.history[-1])
 
     def _end_epoch(self, scores: dict[str, float]) -> None:
@@ -226,4 +231,4 @@ class Loop:
         self.progress.wall_seconds = time.perf_counter() - self._origin
         with hosts.together():
             if self._recorder:
-                self._recorder.save(Snapshot(state, self._best, copy.deepcopy(self.progress)))
+                self._recorder.save(Snapshot(state, self.best, copy.deepcopy(self.progress)))

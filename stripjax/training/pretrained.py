@@ -9,7 +9,8 @@ from flax.traverse_util import flatten_dict
 
 from stripjax.console import say
 from stripjax.errors import InputError
-from stripjax.inference.model_file import FILE_NAME, model_path, parse_model
+from stripjax.inference.description import FILE_NAME, model_path
+from stripjax.inference.model_file import parse_model
 from stripjax.inference.tensor_files import Tensors, read_tensors
 from stripjax.inference.yolov5 import from_yolov5
 from stripjax.models.architecture import Architecture

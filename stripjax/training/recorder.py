@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from stripjax.errors import TrainingError
-from stripjax.inference.model_file import Description, write_model
+from stripjax.inference.description import Description
+from stripjax.inference.model_file import write_model
 from stripjax.training.checkpoints import Checkpoints
 from stripjax.training.logs import Logs
 from stripjax.training.progress import Snapshot

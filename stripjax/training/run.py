@@ -1,5 +1,6 @@
 """A whole run: check, train, score, report."""
 
+import copy
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,19 +15,16 @@ from ml_collections import ConfigDict
 from stripjax import cluster, hosts, runtime
 from stripjax.config import automatic, check, flatten
 from stripjax.console import say
-from stripjax.data import synthetic
-from stripjax.data.prepare import TrainingData, prepare
+from stripjax.data.prepare import prepare
 from stripjax.errors import TrainingError
-from stripjax.evaluation.report import render_report
-from stripjax.evaluation.scores import score
-from stripjax.files import read_json, write_json, write_whole
-from stripjax.inference.detections import Detections
+from stripjax.files import read_json
 from stripjax.training.capacity import advice
 from stripjax.training.loop import Loop
-from stripjax.training.memory import allocate_on_main_heap, peak_host_bytes
+from stripjax.training.memory import allocate_on_main_heap
+from stripjax.training.results import conclude, data_notices, describe_devices
 from stripjax.training.setup import Setup, check_batch_size
 from stripjax.training.validation import HeldOut
-from stripjax.training.workdir import REPORT, RESULTS, begun_split, claim, is_trained
+from stripjax.training.workdir import RESULTS, as_begun, begun_split, claim, is_trained
 
 _PATHS = ("data.path", "data.splits", "init_from")  # which may differ between hosts
 
@@ -68,9 +66,11 @@ def train(
     with ExitStack() as stack:
         home = workdir if hosts.is_first() else Path(stack.enter_context(TemporaryDirectory()))
         data = prepare(config.data, home, hosts.on_first(lambda: begun_split(workdir)))
+        config = copy.deepcopy(config)
+        config.update_from_flattened_dict(hosts.on_first(lambda: as_begun(workdir, config)))
         setup = Setup.build(config, data, model)
         hosts.on_first(lambda: stack.enter_context(claim(workdir, setup)))
-        for notice in _notices(data):
+        for notice in data_notices(data):
             say(notice)
         if results := hosts.on_first(lambda: is_trained(workdir) and read_json(workdir / RESULTS)):
             say(f"{workdir} is already trained")
@@ -79,14 +79,23 @@ def train(
         say(f"{sizes} images; {len(data.dataset.classes)} classes")
         if chosen := [f"{key}={setup.config[key]}".replace(" ", "") for key in automatic(config)]:
             say(f"Chosen for these images: {', '.join(chosen)}")
-        say(f"Training on {_devices()}; pipeline: {setup.pipeline.name}")
+        if setup.config.tiles.size:
+            order, tiling = setup.order, setup.tiling
+            defective = order.images - order.clean
+            say(
+                f"Tiles of {tiling.height}x{tiling.width} px: each epoch has {defective} "
+                f"with defects, and {order.clean} of {order.clean_pool} clean ones"
+            )
+        say(f"Training on {describe_devices()}; pipeline: {setup.pipeline.name}")
         with _explained(setup):
             loop = Loop(setup, workdir, started)
             detector = loop.run()
             clock = time.perf_counter()
             held_out = {"val": loop.validation, "test": HeldOut(data.splits["test"])}
             found = {name: images.detect(detector) for name, images in held_out.items()}
-            return hosts.on_first(lambda: _report(setup, workdir, loop, found, clock))
+            return hosts.on_first(
+                lambda: conclude(setup, workdir, loop, detector.description, found, clock)
+            )
 
 
 @contextmanager
@@ -103,63 +112,3 @@ def _explained(setup: Setup) -> Iterator[None]:
                 "lost contact with another host; run the same command on all of them to resume"
             ) from error
         raise
-
-
-def _report(
-    setup: Setup, workdir: Path, loop: Loop, found: dict[str, list[Detections]], since: float
-) -> dict[str, Any]:
-    progress, splits = loop.progress, setup.data.splits
-    scores = {name: score(splits[name], found[name], setup.data.dataset.classes) for name in found}
-    batch = setup.batch(0)
-    images = progress.history[-1]["step"] * setup.config.batch_size
-    results = {
-        **{name: {"split": name, **scores[name].summary} for name in scores},
-        "epochs": len(progress.history),
-        "best_epoch": progress.best_epoch,
-        "skipped_steps": sum(row["skipped_steps"] for row in progress.history),
-        "parameters": loop.parameters,
-        "synthetic": setup.data.synthetic,
-        "leaked": [sample.name for sample in setup.data.leaked],
-        "device": _devices(),
-        "images_per_second": images / progress.step_seconds,
-        "compile_seconds": progress.compile_seconds,
-        "step_seconds": progress.step_seconds,
-        "waiting_seconds": progress.waiting_seconds,
-        "wall_seconds": progress.wall_seconds + time.perf_counter() - since,
-        "peak_host_bytes": peak_host_bytes(),
-    }
-    notices = _notices(setup.data)
-    if skipped := results["skipped_steps"]:
-        notices.append(f"{skipped} step(s) were skipped: their loss or gradients were not finite.")
-        say(notices[-1])
-    report = render_report(
-        title=workdir.resolve().name,
-        notices=notices,
-        config=flatten(setup.config.to_dict()),
-        results=results,
-        history=progress.history,
-        samples=splits["test"],
-        detections=found["test"],
-        scores=scores["test"],
-        batch=batch,
-        window=setup.data.window,
-    )
-    write_whole(workdir / REPORT, report)
-    write_json(workdir / RESULTS, results)
-    return results
-
-
-def _notices(data: TrainingData) -> list[str]:
-    notices = [synthetic.NOTICE] if data.synthetic else []
-    if data.leaked:
-        notices.append(
-            f"The given split leaks: {len(data.leaked)} image(s) are left out of training."
-        )
-    if data.window:
-        notices.append("Values from {:g} to {:g} are read as black to white.".format(*data.window))
-    return notices + data.warnings.digest()
-
-
-def _devices() -> str:
-    where = f" in {jax.process_count()} hosts" if jax.process_count() > 1 else ""
-    return f"{jax.device_count()} x {jax.devices()[0].device_kind}{where}"

@@ -1,6 +1,7 @@
 """Assembling a run's parts from its config and data. Nothing is compiled here."""
 
 import dataclasses
+import math
 import zlib
 from typing import Any
 
@@ -17,8 +18,9 @@ from stripjax.data.order import Order
 from stripjax.data.pipeline import Pipeline, choose_pipeline
 from stripjax.data.prepare import TrainingData
 from stripjax.data.sources import Sources
+from stripjax.data.tiles import Tiling
 from stripjax.errors import InputError
-from stripjax.inference.model_file import Description
+from stripjax.inference.description import Description
 from stripjax.models.architecture import STRIDES, Architecture
 from stripjax.models.free_head import BINS
 from stripjax.models.head import ANCHORS_PER_LEVEL
@@ -32,6 +34,7 @@ class Setup:
     config: ConfigDict
     data: TrainingData
     sources: Sources
+    tiling: Tiling
     order: Order
     augmentation: Augmentation
     pipeline: Pipeline
@@ -41,7 +44,8 @@ class Setup:
 
     @classmethod
     def build(cls, config: ConfigDict, data: TrainingData, model: nn.Module | None) -> "Setup":
-        config = adapted(config, data.splits["train"], data.grey)
+        frames = data.splits["train"]
+        config, diet = adapted(config, frames, data.grey)
         shape, classes = image_shape(config), len(data.dataset.classes)
         channels = config.model.channels
         stored_channels = 1 if data.grey else channels
@@ -53,23 +57,39 @@ class Setup:
         else:
             module, config.model.head = _check_module(model, (*shape, channels), classes)
 
-        sources = Sources(data.splits["train"], shape, stored_channels, data.window)
+        largest = max(math.prod(frame.shape) for frame in frames)
+        sources = Sources(
+            [*diet.samples, *diet.clean_pool], shape, stored_channels, data.window, largest
+        )
         augmentation = Augmentation.from_config(config.augment, shape)
         share = jax.process_index(), jax.process_count()
         calm_from = config.epochs * (1 - augmentation.calm_share)
         order = Order(
             config.seed,
-            len(sources),
+            diet.per_epoch,
             config.batch_size,
             augmentation.ssie.copies,
             *share,
             calm_from,
+            diet.clean,
+            len(diet.clean_pool),
         )
         pipeline = choose_pipeline(
             config.data.pipeline, config.data.augment_on, sources, order, augmentation
         )
         step = Step.from_config(config, model, pipeline.finish, order.steps_per_epoch, channels)
-        return cls(config, data, sources, order, augmentation, pipeline, step, architecture, module)
+        return cls(
+            config,
+            data,
+            sources,
+            diet.tiling,
+            order,
+            augmentation,
+            pipeline,
+            step,
+            architecture,
+            module,
+        )
 
     def random_variables(self, seed: jax.Array) -> Variables:
         images = jnp.zeros((1, *self.augmentation.shape, self.step.channels))
@@ -79,7 +99,13 @@ class Setup:
         marks = [sample.mark for sample in self.data.splits["train"] if len(sample.boxes)]
         trained_on, classes = list(dict.fromkeys(marks + inherited)), self.data.dataset.classes
         return Description.from_config(
-            self.config, self.augmentation.shape, self.architecture, classes, anchors, trained_on
+            self.config,
+            self.augmentation.shape,
+            self.architecture,
+            classes,
+            anchors,
+            trained_on,
+            self.tiling,
         ).with_window(self.data.window)
 
     def batch(self, step: int) -> Batch:

@@ -52,7 +52,7 @@ def _begin(setup: Setup, initialise: Any, anchors: np.ndarray | None, like: Vari
         loaded, head_anchors, progress.inherited = load_pretrained(path, setup, like)
         anchors = anchors if head_anchors is None else head_anchors
     if anchors is not None and config.anchors.fit:
-        samples, shape = setup.data.splits["train"], setup.augmentation.shape
+        samples, shape = setup.sources.samples, setup.augmentation.shape
         fitted, coverage = fit_anchors(
             samples, shape, anchors, config.anchors.max_ratio, config.seed
         )

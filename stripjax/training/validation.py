@@ -1,7 +1,6 @@
 """Scoring during a run, with the images shared among all devices of all hosts."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,11 +11,11 @@ from stripjax.inference.detections import Detections
 from stripjax.inference.detector import Detector
 
 _KEPT_BYTES = 2**29
-_CHUNK = 64  # images decoded between looks at `give_up`
+_CHUNK = 16  # images decoded between looks at `give_up`
 
 
 class HeldOut:
-    """Validation or test images. With `keep`, as many as fit in `_KEPT_BYTES` are decoded once."""
+    """Validation or test images. With `keep`, about `_KEPT_BYTES` of them are decoded once."""
 
     def __init__(self, samples: Sequence[Sample], keep: bool = False) -> None:
         self.samples = samples
@@ -28,9 +27,9 @@ class HeldOut:
 
         def work(share: Sequence[Sample]) -> list[Any]:
             paths = [sample.path for sample in share]
-            count = self._room // math.prod(detector.description.preprocessing.canvas_shape)
-            while (chunk := paths[len(self._kept) : count][:_CHUNK]) and not give_up():
-                self._kept += detector.prepare(chunk)
+            while self._room > 0 and (chunk := paths[len(self._kept) :][:_CHUNK]) and not give_up():
+                self._kept += (prepared := detector.prepare(chunk))
+                self._room -= sum(image.nbytes for image in prepared)
             stream = detector.stream(self._kept + paths[len(self._kept) :], MIN_SCORE)
             found = itertools.takewhile(lambda _: not give_up(), stream)
             return [[each.boxes, each.scores, each.class_ids] for each in found]

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from ml_collections import ConfigDict
 
-from stripjax.config import flatten, load_config
+from stripjax.config import AUTO, flatten, load_config
 from stripjax.data.splits import write_splits
 from stripjax.errors import InputError
 from stripjax.files import read_json, write_json
-from stripjax.inference.model_file import FILE_NAME as MODEL
+from stripjax.inference.description import FILE_NAME as MODEL
 from stripjax.training.checkpoints import saved_in
 from stripjax.training.setup import Setup
 
@@ -37,6 +38,17 @@ def begun_split(workdir: Path) -> dict[str, str]:
     if not ((workdir / INPUTS).exists() and _has_work(workdir)):
         return {}
     return {name: facts["split"] for name, facts in read_json(workdir / INPUTS)["images"].items()}
+
+
+def as_begun(workdir: Path, config: ConfigDict) -> dict[str, Any]:
+    """The values that keep a run from before 0.7.0 as it was, where `config` leaves them open."""
+    if not ((workdir / CONFIG).exists() and _has_work(workdir)):
+        return {}
+    before = flatten(read_json(workdir / CONFIG))
+    if "tiles.size" in before:
+        return {}
+    kept = {"tiles.size": 0, "inference.threshold": before["inference.threshold"]}
+    return {key: value for key, value in kept.items() if config[key] == AUTO}
 
 
 def _has_work(workdir: Path) -> bool:
@@ -82,6 +94,7 @@ def _way_on(workdir: Path) -> str:
 def _require_same_config(workdir: Path, config: dict[str, Any]) -> None:
     # A key that is newer than the run had, in effect, its default.
     defaults = json.loads(json.dumps(load_config("base").to_dict()))
+    defaults["tiles"] = {"size": 0}
     before, now = flatten(defaults) | flatten(read_json(workdir / CONFIG)), flatten(config)
     changes = [
         f"{key} was {before[key]!r}, now {now[key]!r}"

@@ -67,18 +67,24 @@ def _vote(
 
 
 def suppress(
-    boxes: Tensor, scores: Tensor, threshold: float, max_iou: float, limit: int, votes: int = 0
+    boxes: Tensor,
+    scores: Tensor,
+    threshold: float | Sequence[float],
+    max_iou: float,
+    limit: int,
+    votes: int = 0,
 ) -> list[dict[str, Tensor]]:
     """Each image's `boxes`, `scores` and `labels` after per-class NMS and voting, best first."""
-    found = []
+    found, least = [], scores.new_tensor(threshold).expand(scores.shape[-1])
     for candidates, table in zip(boxes, scores, strict=True):
-        rows, labels = (table > threshold).nonzero().unbind(1)
+        rows, labels = (table > least).nonzero().unbind(1)
         keep = batched_nms(candidates[rows], table[rows, labels], labels, max_iou)[:limit]
         rows, labels = rows[keep], labels[keep]
         kept, own = candidates[rows], table[rows, labels]
         if votes:
             kept, own = _vote(kept, own, candidates, table[:, labels].T, votes)
-            order = own.argsort(descending=True, stable=True)[: int((own > threshold).sum())]
+            order = own.argsort(descending=True, stable=True)
+            order = order[(own > least[labels])[order]]
             kept, own, labels = kept[order], own[order], labels[order]
         found.append({"boxes": kept, "scores": own, "labels": labels})
     return found

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from stripjax.errors import InputError
-from stripjax.inference.model_file import Description, model_path, read_model, write_torch_model
+from stripjax.inference.description import Description, Threshold, model_path
+from stripjax.inference.model_file import read_model, write_torch_model
 from stripjax.models.state_dict import to_state_dict
 from stripjax.twin.detect import decode, suppress
 from stripjax.twin.network import Network
@@ -43,9 +44,8 @@ class Model(Network):
         write_torch_model(Path(path), self.description, self.state_dict())
 
     @torch.no_grad()
-    def detect(self, images: Tensor, threshold: float | None = None) -> list[dict[str, Tensor]]:
+    def detect(self, images: Tensor, threshold: Threshold = None) -> list[dict[str, Tensor]]:
         """Each image's `boxes`, `scores` and `labels`, from (B, channels, H, W) in 0..1."""
-        stored = self.description
-        threshold = stored.threshold if threshold is None else threshold
+        stored = self.description.with_threshold(threshold)
         boxes, scores = decode(self(images), self.anchors)
-        return suppress(boxes, scores, threshold, *stored.suppression)
+        return suppress(boxes, scores, stored.thresholds, *stored.suppression)

@@ -1,0 +1,1 @@
+"""Exporting a model to ONNX. This needs the `onnx` extra."""
