@@ -6,6 +6,7 @@ python -m experiments.frames FOLDER [--count N]
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -21,7 +22,7 @@ DEFECTIVE_SHARE = 0.4
 Random = np.random.Generator
 
 
-def _blob(rng: Random, height: int, width: int) -> np.ndarray:
+def _blob(rng: Random, height: Any, width: Any) -> np.ndarray:
     y, x = np.meshgrid(
         *(np.linspace(-1, 1, side + 2)[1:-1] for side in (height, width)), indexing="ij"
     )
@@ -39,7 +40,7 @@ def _defect(kind: str, rng: Random) -> np.ndarray:
     return 30 * np.exp(-(((np.arange(width) - track) / 1.2) ** 2))
 
 
-def draw_frame(number: int) -> tuple[np.ndarray, list[tuple[int, ...]]]:
+def draw_frame(number: int) -> tuple[np.ndarray, list[Any]]:
     """A frame with rolling marks, grain and harmless stains, and its (class, x, y, w, h) rows."""
     rng = np.random.default_rng(number)
     light = Image.fromarray(rng.normal(0, 7, (5, 9)).astype(np.float32)).resize((WIDTH, HEIGHT))

@@ -7,10 +7,14 @@ from xml.sax.saxutils import escape
 import flax.linen as nn
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 from tensorboardX.proto.event_pb2 import Event
 
-from stripjax import load_config, train
+from stripjax import Detector, load_config, train
 from stripjax.data.dataset import Sample
+from stripjax.data.tiles import Tiling
+from stripjax.inference.description import Description
+from stripjax.inference.preprocessing import Preprocessing
 from stripjax.models.head import Head
 from stripjax.nn.conv import Conv
 from stripjax.training import checkpoints
@@ -110,11 +114,40 @@ class Small(nn.Module):
 
     @nn.compact
     def __call__(self, images, train=False):
-        x, levels = nn.avg_pool(images, (4, 4), (4, 4)), []
+        x, levels = nn.avg_pool(images, window_shape=(4, 4), strides=(4, 4)), []
         for stride in (8, 16, 32):
             x = Conv(8, 3, 2)(x, train)
             levels.append(Head(self.classes, stride)(x))
         return levels
+
+
+class InkEngine:
+    """Stands in for a network. Each patch above the grey is a defect, scored by its brightness."""
+
+    lanes, batch_size = 1, 4
+
+    def __init__(self):
+        self.batches = []
+
+    def start(self, canvases, thresholds, size):
+        self.batches.append(len(canvases))
+        return lambda: [self._find(canvas[..., 0], thresholds[0]) for canvas in canvases]
+
+    def _find(self, canvas, threshold):
+        patches = ndimage.find_objects(ndimage.label(canvas > 127, np.ones((3, 3)))[0])
+        rows = [
+            (x.start, y.start, x.stop, y.stop, (canvas[y, x].max() - 127) / 128) for y, x in patches
+        ]
+        table = np.array(sorted((r for r in rows if r[4] > threshold), key=lambda r: -r[4]))
+        table = table.reshape(-1, 5)
+        return table[:, :4], table[:, 4], np.zeros(len(table), int)
+
+
+def ink_detector(overlap=0.25, name="ink", tile=64):
+    preprocessing = Preprocessing(64, 64, 0, 1, tiling=Tiling(tile, tile, overlap))
+    return Detector(
+        Description(None, (name,), None, preprocessing, 0.5, 300, (0.1,), []), InkEngine()
+    )
 
 
 def train_small(config, workdir):

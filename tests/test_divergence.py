@@ -14,7 +14,7 @@ from helpers import Small, history, results, tiny_config, train_small
 from processes import train_words
 from safetensors.numpy import load_file
 
-from stripjax import Detector, TrainingError
+from stripjax import TrainingError
 from stripjax.training.parallel import Parallel
 from stripjax.training.step import Step
 
@@ -136,7 +136,7 @@ def test_xlas_own_failure_becomes_advice(brief, run, tmp_path, command, monkeypa
     monkeypatch.setattr(Parallel, "__call__", exhaust_memory)
     with pytest.raises(TrainingError, match=r"^out of device memory\. Try --config.batch_size=4 "):
         train_small(brief, tmp_path)
-    monkeypatch.setattr(Detector, "_collect", exhaust_memory)
+    monkeypatch.setattr("jax.device_get", exhaust_memory)
     status, _, said = command("predict", run, brief.data.path)
     assert (status, said.count("\n")) == (1, 1)
     assert "out of device memory" in said

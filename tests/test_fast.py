@@ -45,13 +45,13 @@ def test_the_size_follows_the_images_and_their_thin_boxes(samples, size):
 def test_updates_grow_with_the_data_and_given_values_stay():
     config, updates = load_config("fast"), []
     for count in (80, 1439, 100_000):
-        chosen = adapted(config, images(count, (200, 200), 20), grey=False)
+        chosen, _ = adapted(config, images(count, (200, 200), 20), grey=False)
         updates.append(chosen.epochs * count / chosen.batch_size)
         assert 10 <= chosen.epochs / chosen.validate_every <= 20
     assert 3000 < updates[0] < updates[1] < updates[2] < 200_000
     assert (chosen.model.channels, config.model.channels) == (3, "auto")
     config.epochs, config.image_size = 7, 64
-    chosen = adapted(config, images(9, (200, 200), 20), grey=True)
+    chosen, _ = adapted(config, images(9, (200, 200), 20), grey=True)
     assert (chosen.epochs, chosen.image_size, chosen.model.channels) == (7, 64, 1)
 
 
@@ -59,7 +59,7 @@ def test_updates_grow_with_the_data_and_given_values_stay():
 def test_a_short_run_gets_gentler_augmentation(epochs, share):
     config = load_config("fast")
     config.epochs = epochs
-    chosen = adapted(config, images(9, (200, 200), 20), grey=True)
+    chosen, _ = adapted(config, images(9, (200, 200), 20), grey=True)
     used = Augmentation.from_config(chosen.augment, (192, 192))
     for key in ("mixup", "scale", "translate", "value"):
         assert getattr(used, key) == pytest.approx(share * config.augment[key])

@@ -87,4 +87,4 @@ def test_a_hub_name_is_downloaded_or_explained(monkeypatch, tmp_path):
 def test_a_pretrained_run_is_shorter():
     samples = [sample([0, 0, 20, 40], [0], shape=(200, 200))] * 1439
     names = ("fast", "fast_imagenet")
-    assert [adapted(load_config(name), samples, True).epochs for name in names] == [150, 50]
+    assert [adapted(load_config(name), samples, True)[0].epochs for name in names] == [150, 50]

@@ -85,9 +85,9 @@ def test_another_size_scales_the_boxes_and_compiles_nothing(detector, path, capl
     pixels = np.asarray(Image.open(path))
     small = detector(pixels, 0.1)
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        large = detector(pixels.repeat(3, 0).repeat(3, 1), 0.1)
+        large = detector(np.asarray(Image.open(path).resize((160, 160))), 0.1)
     assert not caplog.messages
-    np.testing.assert_allclose(large.boxes[0], 3 * small.boxes[0], atol=3)
+    np.testing.assert_allclose(large.boxes[0], 1.25 * small.boxes[0], atol=3)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,10 @@ def test_predict_keeps_images_of_one_name_apart(command, run, path, tmp_path, de
         images = json.loads(out)["images"]
         assert status == 0
         assert [i["path"] for i in images] == [str(tmp_path / n) for n in ("a/x.png", "b/x.png")]
-    assert json.loads((tmp_path / "a" / "predictions.json").read_text()) == {"images": images}
+    assert json.loads((tmp_path / "a" / "predictions.json").read_text()) == {
+        "images": images,
+        "errors": [],
+    }
     assert len({image["picture"] for image in images}) == 2
     assert np.ptp(np.asarray(Image.open(images[0]["picture"])), axis=-1).max() > 50  # in colour
     assert (tmp_path / "a" / "x.png").read_bytes() == path.read_bytes()

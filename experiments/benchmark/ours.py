@@ -16,6 +16,8 @@ from experiments.benchmark import workspace
 from experiments.benchmark.roofline import least_work
 from experiments.benchmark.turns import Turn, since_start
 from stripjax.config import image_shape
+from stripjax.data.reading import read_dataset
+from stripjax.data.tiles import Tiling
 from stripjax.inference.description import Description
 from stripjax.inference.model_file import write_model
 from stripjax.models.architecture import Architecture
@@ -131,14 +133,14 @@ def deform(turn: Turn, layer: list[int]) -> None:
     turn.repeat(lambda: gradients(x, *others), 1, jax.block_until_ready)
 
 
-def _untrained_model(network: str, canvas: int) -> Path:
+def _untrained_model(network: str, canvas: int, tiling: Tiling | None = None) -> Path:
     configure()
     config, classes = adapted_to_path(stripjax.load_config(network)), workspace.classes()
     design, side = Architecture(**config.model), canvas - 2 * config.inference.border
     images = jnp.zeros((1, 32, 32, design.channels))
     variables = jax.jit(Network(design, len(classes)).init)(jax.random.key(0), images)
     anchors = config.anchors.sizes if design.head == "anchors" else None
-    stored = Description.from_config(config, (side, side), design, classes, anchors, [])
+    stored = Description.from_config(config, (side, side), design, classes, anchors, [], tiling)
     path = workspace.own_folder().with_suffix(".safetensors")
     write_model(path, stored, jax.device_get(variables))
     return path
@@ -148,6 +150,22 @@ def detector(turn: Turn, network: str, canvas: int, batch: int, shape: list[int]
     detect = stripjax.Detector.load(_untrained_model(network, canvas))
     frames = workspace.frames(batch, shape)
     turn.repeat(lambda: detect(frames), batch)
+
+
+def deployed(turn: Turn, way: str, canvas: int, shape: list[int], tiling: Any) -> None:
+    """`fast` on one frame: in a bare `session`, or by a Detector on `onnx`, `int8` or `jax`."""
+    from stripjax.inference.onnx_engine import open_session
+
+    path = _untrained_model("fast", canvas, tiling and Tiling(*tiling))
+    (frame,), exported = workspace.frames(1, shape), path.with_suffix(".onnx")
+    if way != "jax":
+        data = read_dataset(workspace.subset(1) / "data.yaml") if way == "int8" else None
+        stripjax.export_onnx(path, exported, int8=data)
+    if way == "session":
+        session = open_session(exported.read_bytes(), os.process_cpu_count() or 1)
+        turn.repeat(lambda: session.run(None, {"image": frame}), 1)
+    detect = stripjax.Detector.load(path if way == "jax" else exported)
+    turn.repeat(lambda: detect(frame), shape[0] * shape[1] if tiling else 1)
 
 
 def command(turn: Turn, verb: str, canvas: int, split: str) -> None:

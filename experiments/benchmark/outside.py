@@ -1,11 +1,14 @@
 """The jobs of YOLOv5 and Ultralytics, which run under their own Python and are never copied."""
 
 import importlib
+import math
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import torch
 
 from experiments.benchmark import workspace
@@ -120,6 +123,38 @@ def ultralytics_detector(
         lambda: [r.boxes.data.cpu() for r in model.predict(frames, verbose=False, **settings)],
         batch,
     )
+
+
+def ultralytics_onnx(turn: Turn, canvas: int, shape: list[int], tiling: Any) -> None:
+    """YOLO26n with no predictor around it. Tiles take a core each, and are not merged."""
+    cv2, runtime = map(importlib.import_module, ("cv2", "onnxruntime"))
+    workspace.own_folder().mkdir()
+    os.chdir(workspace.own_folder())
+    model = importlib.import_module("ultralytics").YOLO("yolo26n.yaml")
+    model.model = type(model.model)("yolo26n.yaml", nc=len(workspace.classes()), verbose=False)
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = 1 if tiling else CORES
+    session = runtime.InferenceSession(
+        model.export(format="onnx", imgsz=canvas, nms=False), options
+    )
+    (frame,) = workspace.frames(1, shape)
+
+    def detect(image: Any) -> Any:
+        blob = cv2.dnn.blobFromImage(image, 1 / 255, (canvas, canvas))
+        (rows,) = session.run(None, {"images": blob})[0]
+        assert rows.shape[1] == 6, "not end to end"
+        return rows[rows[:, 4] > 0.25]
+
+    if not tiling:
+        turn.repeat(lambda: detect(frame), 1)
+    side, _, overlap = tiling
+    tops, lefts = (
+        np.linspace(0, n - side, math.ceil((n - side) / int(side * (1 - overlap))) + 1, dtype=int)
+        for n in shape
+    )
+    tiles = [frame[y : y + side, x : x + side] for y in tops for x in lefts]
+    pool = ThreadPoolExecutor(CORES)
+    turn.repeat(lambda: list(pool.map(detect, tiles)), shape[0] * shape[1])
 
 
 def yolov5_command(turn: Turn, verb: str, canvas: int, split: str) -> None:

@@ -192,6 +192,39 @@ def cpu_fast() -> list[Case]:
     return cases
 
 
+def cpu_onnx() -> list[Case]:
+    def contenders(shape: Any, canvas: int, tiling: Any = None) -> list[Contender]:
+        given = {"shape": shape, "canvas": canvas, "tiling": tiling}
+        ours = {
+            "`fast`, ONNX Runtime": "onnx" if tiling else "session",
+            **({} if tiling else {"`fast`, the same through `Detector`": "onnx"}),
+            "`fast`, int8": "int8",
+            "`fast`, JAX": "jax",
+        }
+        return [
+            *(Contender(name, "ours.deployed", given | {"way": way}) for name, way in ours.items()),
+            Contender(f"YOLO26n at {canvas}, ONNX Runtime", "outside.ultralytics_onnx", given),
+        ]
+
+    cases = []
+    for side, canvas in ((200, 192), (640, 640)):
+        title, each = (
+            f"1 of {_pixels((side, side))}, canvas {canvas}",
+            contenders((side, side), canvas),
+        )
+        default = each[-1]._replace(
+            name="YOLO26n at 640, ONNX Runtime", settings=each[-1].settings | {"canvas": 640}
+        )
+        cases.append(Case("onnx", title, each + [default] * (canvas != 640), 9))
+    for shape, canvas, tile, overlap in (
+        ((200, 6000), 192, 200, 0.5),
+        ((1000, 2048), 256, 256, 0.15),
+    ):
+        title = f"{_pixels(shape)}, tiles of {tile} that overlap by {overlap:.0%}"
+        cases.append(Case("strips", title, contenders(shape, canvas, (tile, tile, overlap))))
+    return cases
+
+
 def gpu_short() -> list[Case]:
     """The headline targets, most important first."""
     return [
@@ -220,6 +253,7 @@ def gpu() -> list[Case]:
 PLANS: dict[str, Callable[[], list[Case]]] = {
     "cpu": cpu,
     "cpu-fast": cpu_fast,
+    "cpu-onnx": cpu_onnx,
     "gpu-short": gpu_short,
     "gpu": gpu,
 }

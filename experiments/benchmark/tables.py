@@ -15,6 +15,8 @@ _SECTIONS: dict[str, tuple[str, str, Callable[[float], float]]] = {
     "step": ("The training step", "Images/s", float),
     "deform": ("Deformable convolution, forward and backward", "ms", lambda rate: 1e3 / rate),
     "detector": ("From arrays to boxes", "ms an image", lambda rate: 1e3 / rate),
+    "onnx": ("From an array to boxes, as deployed", "ms", lambda rate: 1e3 / rate),
+    "strips": ("Large frames, in tiles", "Megapixels/s", lambda rate: rate / 1e6),
     "start": ("From launch to the end of the first step", "s", lambda rate: 1 / rate),
     "commands": ("Whole commands, with a warm cache", "s", lambda rate: 1 / rate),
     "growth": ("A narrow YOLOv5's step as the data grows", "Images/s", float),

@@ -101,31 +101,6 @@ def run_parity(args: Namespace) -> int:
     return 0 if comparison.passed else 1
 
 
-def run_export(args: Namespace) -> None:
-    from stripjax.inference.description import model_path
-    from stripjax.inference.model_file import read_model, write_model
-
-    source = model_path(args.model)
-    check_destination(args.out, source)
-    facts = {}
-    if args.format == "onnx":
-        from stripjax.export.writing import export_onnx
-
-        facts = export_onnx(source, args.out)
-        say(
-            "Checked against JAX: within {pixels:.1g} px and {score:.1g} in score".format_map(
-                facts["differences"]
-            )
-        )
-    elif args.format == "torch":
-        from stripjax.twin import Model
-
-        Model.load(source).save(args.out)
-    else:
-        write_model(args.out, *read_model(source))
-    _report_file(args, format=args.format, **facts)
-
-
 def run_import(args: Namespace) -> None:
     config = _config(args)
     from stripjax.inference.model_file import write_model
@@ -133,8 +108,9 @@ def run_import(args: Namespace) -> None:
 
     check_destination(args.out, args.weights)
     write_model(args.out, *import_model(args.weights, args.classes, config))
-    _report_file(args, classes=args.classes, image_size=configs.image_shape(config))
-
-
-def _report_file(args: Namespace, **facts: object) -> None:
-    print(json.dumps({"path": str(args.out), **facts}) if args.json else f"Wrote {args.out}")
+    facts = {
+        "path": str(args.out),
+        "classes": args.classes,
+        "image_size": configs.image_shape(config),
+    }
+    print(json.dumps(facts) if args.json else f"Wrote {args.out}")

@@ -28,7 +28,7 @@ _EXTRAS = {
 }
 _MODULES = {
     "data": "data_commands",
-    **dict.fromkeys(("eval", "thresholds", "predict"), "model_commands"),
+    **dict.fromkeys(("eval", "thresholds", "predict", "export"), "model_commands"),
 }
 
 
@@ -179,6 +179,10 @@ def _parser() -> _Parser:
     export.add_argument("model", type=Path, metavar="MODEL", help=_MODEL_HELP)
     export.add_argument("--format", choices=("onnx", "torch", "flax"), required=True)
     export.add_argument("--out", type=Path, required=True, metavar="FILE")
+    export.add_argument(
+        "--int8", dest="path", metavar="DATA", help="labelled images, to calibrate 8-bit ONNX on"
+    )
+    export.add_argument("--splits", type=Path, help=f"for --int8: {_SPLITS_HELP}")
 
     adopt = command("import", "Make a model file from a state dict of the original YOLOv5.")
     adopt.set_defaults(config="base")

@@ -1,26 +1,37 @@
-"""`stripjax eval`, `thresholds` and `predict`. On an ONNX file, none loads JAX."""
+"""The commands that use a trained model. On an ONNX file, `eval` and `predict` load no JAX."""
 
 import json
 import sys
 from argparse import Namespace
+from typing import Any
 
 from stripjax.console import counting, say
+from stripjax.data import DATA_CHOICES
 from stripjax.data.dataset import Dataset
 from stripjax.errors import InputError
 from stripjax.files import check_destination
 from stripjax.inference import OUTPUTS
-from stripjax.inference.description import model_path
+from stripjax.inference.description import is_onnx, model_path
 from stripjax.inference.detector import Detector
+
+_CHECKED = "In float32 it is within {pixels:.1g} px and {score:.1g} in score of the JAX model"
+_INT8 = (
+    "On {images} validation images, int8 takes mAP50 from {float32_map50:.3f} to {map50:.3f}, "
+    "and mAP50-95 from {float32_map50_95:.3f} to {map50_95:.3f}"
+)
 
 
 def _dataset(args: Namespace) -> Dataset:
+    """The labelled images at `args.path`, read as the model's run read them."""
     from stripjax.cli.data_commands import data_section
     from stripjax.data.checks import read_section
     from stripjax.evaluation.evaluate import run_reading
 
-    for key, value in (run_reading(args.model, args.path) if args.model else {}).items():
-        setattr(args, key, getattr(args, key, None) or value)
-    return read_section(data_section(args, splits=""))
+    given = {key: value for key in ("path", *DATA_CHOICES) if (value := vars(args).get(key))}
+    if args.command == "export":
+        del given["format"]  # the model's, not the data's
+    stored = run_reading(args.model, args.path) if args.model else {}
+    return read_section(data_section(Namespace(**stored | given)))
 
 
 def _detector(args: Namespace, devices: str | None = None) -> Detector:
@@ -88,3 +99,30 @@ def run_predict(args: Namespace) -> int:
     if args.out:
         say(f"Wrote the results of {len(paths) - unread} of {len(paths)} image(s) to {args.out}")
     return 2 if unread else 0
+
+
+def run_export(args: Namespace) -> None:
+    from stripjax.inference.model_file import read_model, write_model
+
+    source = model_path(args.model)
+    facts: dict[str, Any] = {"path": str(args.out), "format": args.format}
+    if args.path and args.format != "onnx":
+        raise InputError("--int8: is for --format onnx")
+    if is_onnx(args.out) and args.format != "onnx":
+        raise InputError(f"{args.out}: would be taken for an ONNX file; give --out another name")
+    check_destination(args.out, source)
+    if args.format == "onnx":
+        from stripjax.export.writing import export_onnx
+
+        dataset = _dataset(args) if args.path else None
+        facts |= export_onnx(source, args.out, int8=dataset, splits=args.splits)
+        say(_CHECKED.format_map(facts["differences"]))
+        if dataset:
+            say(_INT8.format_map(facts["int8"]))
+    elif args.format == "torch":
+        from stripjax.twin import Model
+
+        Model.load(source).save(args.out)
+    else:
+        write_model(args.out, *read_model(source))
+    print(json.dumps(facts) if args.json else f"Wrote {args.out}")

@@ -172,11 +172,15 @@ def fitted_shape(shape: Sequence[int], frame: Sequence[int]) -> tuple[int, int]:
 
 def resize(image: np.ndarray, shape: tuple[int, int], channels: int) -> np.ndarray:
     """Shrinks by area or enlarges bilinearly, to at most `channels`: colour becomes luma for 1."""
+    if image.shape[:2] == tuple(shape) and image.shape[2] <= channels:
+        return image
     picture = to_pillow(image)
     if channels == 1 and picture.mode != "L":
         picture = picture.convert("L")
     shrinking = shape[0] * shape[1] < image.shape[0] * image.shape[1]
     method = Image.Resampling.BOX if shrinking else Image.Resampling.BILINEAR
+    # Across, then down. Pillow's own order depends on its version, and each pass rounds.
+    picture = picture.resize((shape[1], picture.height), method)
     return _to_array(picture.resize(shape[::-1], method))
 
 

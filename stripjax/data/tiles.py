@@ -67,7 +67,7 @@ def training_tiles(
     frames: Sequence[Sample], tiling: Tiling, seed: int
 ) -> tuple[list[Sample], list[Sample]]:
     """Every tile that shows a defect, and a draw of those that touch none. Both in frame order."""
-    defective, clean = [], []
+    defective, clean = list[Sample](), []
     for frame in frames:
         windows = tiling.windows(frame.shape)
         shown = geometry.clip(np.tile(frame.boxes, (len(windows), 1, 1)), windows[:, None])

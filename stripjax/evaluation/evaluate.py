@@ -61,17 +61,15 @@ def evaluate_model(
 ) -> dict[str, Any]:
     """Without `splits`, a model's own data is divided as in its run, and other data as it comes."""
     thresholds = detector.description.with_threshold(threshold).thresholds_by_class
-    split, samples = _held_out(model, detector, dataset, splits, split)
-    return {"split": split, **assess(*_run(detector, dataset, samples), thresholds)}
+    split, samples = _held_out(model, detector.description, dataset, splits, split)
+    return {"split": split, **assess(*run_on(detector, dataset, samples), thresholds)}
 
 
 def refit_thresholds(
     model: Path, detector: Detector, dataset: Dataset, splits: Path | None, recall: float
 ) -> tuple[Description, dict[str, Any]]:
-    """Fits on the validation split, or on all of new data that has no splits. Never on a test."""
-    divided = splits or dataset.splits or detector.description.trained_among(dataset.samples)
-    split, samples = _held_out(model, detector, dataset, splits, "val" if divided else "all")
-    scores, samples, found = _run(detector, dataset, samples)
+    split, samples = validation_images(model, detector.description, dataset, splits)
+    scores, samples, found = run_on(detector, dataset, samples)
     thresholds, notes = fit_thresholds(scores, detector.thresholds, recall)
     for note in notes:
         say(note)
@@ -79,10 +77,18 @@ def refit_thresholds(
     return detector.description.with_threshold(thresholds), summary
 
 
-def _held_out(
-    model: Path, detector: Detector, dataset: Dataset, splits: Path | None, split: str | None
+def validation_images(
+    model: Path, description: Description, dataset: Dataset, splits: Path | None
 ) -> tuple[str, Sequence[Sample]]:
-    seen, data = set(detector.description.trained_among(dataset.samples)), dataset.folder
+    """The validation split, or all of new data that has no splits. Never a test split."""
+    divided = splits or dataset.splits or description.trained_among(dataset.samples)
+    return _held_out(model, description, dataset, splits, "val" if divided else "all")
+
+
+def _held_out(
+    model: Path, description: Description, dataset: Dataset, splits: Path | None, split: str | None
+) -> tuple[str, Sequence[Sample]]:
+    seen, data = set(description.trained_among(dataset.samples)), dataset.folder
     if seen and splits is None and split != "all":
         if (beside := model_path(model).parent / "splits").is_dir():
             say(f"Using the run's split in {(splits := beside)}")
@@ -97,7 +103,7 @@ def _held_out(
     return split, samples
 
 
-def _run(
+def run_on(
     detector: Detector, dataset: Dataset, samples: Sequence[Sample]
 ) -> tuple[Scores, list[Sample], list[Detections]]:
     # Classes are matched by name. Those that the model lacks come last, and score 0.

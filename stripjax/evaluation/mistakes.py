@@ -11,7 +11,8 @@ from stripjax.evaluation.matching import IOU_THRESHOLDS, find_pairs, match_greed
 from stripjax.evaluation.tables import excused, tables
 from stripjax.inference.detections import Detections
 
-_APART = 0.1  # the share of a box inside another, below which they are different things
+_APART = 0.1  # the overlap below which two boxes are about different things
+_OFF = "the label's box may be off"  # the least grave doubt
 
 
 class Mistake(NamedTuple):
@@ -46,10 +47,10 @@ def find_mistakes(
     misses = []
     for image, box, label in zip(*(column[missed] for column in true), strict=True):
         every, passes = detections[image], not len(shown[image])
-        near = (every.class_ids == label) & (iou(box, every.boxes) >= IOU_THRESHOLDS[0])
+        near = (every.class_ids == label) & (iou(box, every.boxes) >= _APART)
         best = every.scores[near].max(initial=0)
-        remark = f"{classes[label]}, " + (f"scored only {best:.3f}" if best else "not found")
-        remark += "; the frame passes" * passes
+        why = "boxed otherwise" if best > thresholds[classes[label]] else f"scored only {best:.3f}"
+        remark = f"{classes[label]}, {why if best else 'not seen'}" + "; the frame passes" * passes
         misses.append(Mistake((passes, -best), samples[image], shown[image], box, remark))
 
     # A doubt needs a detection as sure as half of the right ones of its class.
@@ -65,7 +66,9 @@ def find_mistakes(
             own = true.images == image
             names = [classes[other] for other in true.labels[own]]
             if why := _doubt(box, classes[label], true.boxes[own], names, missed[own]):
-                doubts.append(Mistake((scores[row] / sure[label],), *place, f"{claim}: {why}"))
+                doubts.append(
+                    Mistake((why != _OFF, scores[row] / sure[label]), *place, f"{claim}: {why}")
+                )
     return Mistakes(*map(_worst_first, (misses, alarms, doubts)))
 
 
@@ -77,11 +80,11 @@ def _doubt(
     shares = np.maximum(share_inside(others, boxes), share_inside(boxes, others))
     if (shares < _APART).all():
         return "a label may be missing"
-    nearest = overlaps.argmax()
+    nearest = int(overlaps.argmax())
     if not missed[nearest]:
         return None
     if names[nearest] == name:
-        return "the label's box may be off"
+        return _OFF
     return f"labelled {names[nearest]}" if overlaps[nearest] >= IOU_THRESHOLDS[0] else None
 
 

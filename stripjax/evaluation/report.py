@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from PIL import ImageDraw
 
 from stripjax import boxes as geometry
 from stripjax.data.augment import Batch
@@ -12,7 +13,7 @@ from stripjax.data.dataset import Sample
 from stripjax.data.images import Window, read_image
 from stripjax.evaluation import charts
 from stripjax.evaluation.mistakes import Mistake, Mistakes
-from stripjax.evaluation.pages import PICTURE_SIDE, embed, labelled, render, spread
+from stripjax.evaluation.pages import PICTURE_SIDE, embed, render, spread
 from stripjax.evaluation.scores import RECALLS, Scores, confusion
 from stripjax.evaluation.summary import headlines
 from stripjax.inference.detections import Detections
@@ -47,7 +48,7 @@ def render_report(
 
     def pictured(worst: Sequence[Mistake]) -> list[tuple[str, ...]]:
         return [
-            (sample.name, remark, *_pair(sample, found, box, window))
+            (sample.name, remark, *_pair(sample, found, box, window, ringed=True))
             for _, sample, found, box, remark in worst[:_MISTAKES]
         ]
 
@@ -97,7 +98,11 @@ def _charts(
 
 
 def _pair(
-    sample: Sample, found: Detections, focus: np.ndarray | None, window: Window | None
+    sample: Sample,
+    found: Detections,
+    focus: np.ndarray | None,
+    window: Window | None,
+    ringed: bool = False,
 ) -> tuple[str, str]:
     """Pictures of the truth and the prediction; of a large frame, only near `focus`."""
     image = read_image(sample.path, window)
@@ -107,6 +112,13 @@ def _pair(
         corner = np.clip(geometry.centres(focus) - sides / 2, 0, view[2:] - sides)
         view = geometry.from_corner_sizes(np.r_[corner, sides].astype(int))
     image, corner = image[view[1] : view[3], view[0] : view[2]], np.tile(view[:2], 2)
-    truth = dataclasses.replace(sample, boxes=sample.boxes - corner)
     found = dataclasses.replace(found, boxes=found.boxes - corner)
-    return labelled(image, truth, found.classes), embed(draw_detections(image, found, PICTURE_SIDE))
+    names = [found.classes[label] for label in sample.labels]
+    pictures = (
+        draw(image, sample.boxes - corner, sample.labels, names, PICTURE_SIDE),
+        draw_detections(image, found, PICTURE_SIDE),
+    )
+    for picture in pictures if ringed else ():
+        ring = (focus - corner) * picture.width / image.shape[1] + (-4, -4, 3, 3)
+        ImageDraw.Draw(picture).rectangle(ring.tolist(), outline="white")
+    return embed(pictures[0]), embed(pictures[1])

@@ -45,7 +45,9 @@ def differences(
     model = copy.deepcopy(model)
     model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, _STAGES))
     session, how = open_session(model.SerializeToString(), 1), description.preprocessing
-    suppress = jax.jit(lambda *inputs: nms(*inputs, *description.suppression))
+    suppress = jax.jit(
+        lambda boxes, scores, least: nms(boxes, scores, least, *description.suppression)
+    )
     gaps: dict[str, list[Any]] = {name: [] for name in TOLERANCES}
     for image in probes(how):
         canvas, boxes, scores = session.run(_STAGES, {"image": image})

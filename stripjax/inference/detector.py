@@ -75,14 +75,14 @@ class Detector:
             tile: a tile's longer side in the image's pixels, or 0 never to tile; by default the
                 model's.
         """
-        path, engine = model_path(path), None
-        if is_onnx(path):
+        path = model_path(path)
+        if is_onnx(path) and path.is_file():
             if flips or precision == "bfloat16":
                 wish = "flips" if flips else precision
                 raise InputError(f"{path}: runs as it was exported; {wish} needs the JAX model")
             from stripjax.inference.onnx_engine import OnnxEngine
 
-            engine = OnnxEngine(path)
+            engine = OnnxEngine(path.read_bytes(), path)
             return cls(engine.description.with_window(window).with_tile(tile), engine)
 
         import jax
@@ -170,33 +170,24 @@ class Detector:
     def _run(
         self, images: Iterable[_Ready], thresholds: np.ndarray, size: int
     ) -> Iterator[Detections | InputError]:
-        """Fills batches with the canvases of one image after another, and keeps one in flight."""
+        """Keeps one batch in flight, and gives up each image once all its canvases are back."""
         waiting: deque[_Ready] = deque()
         results: deque[Any] = deque()
-
-        def canvases() -> Iterator[tuple[np.ndarray, bool]]:
-            for image in images:
-                waiting.append(image)
-                for canvas in image.canvases if isinstance(image, Prepared) else ():
-                    yield canvas, _count(image) > 1
-
-        def finished() -> Iterator[Detections | InputError]:
+        finish: Callable[[], list[Any]] = list
+        for arrivals, canvases in itertools.chain(_batches(images, size), [([], [])]):
+            waiting += arrivals
+            share = WEAKEST_PIECE if any(_count(image) > 1 for image in waiting) else 1
+            started = self._engine.start(canvases, thresholds * share, size) if canvases else list
+            results += finish()
+            finish = started
             while waiting and _count(waiting[0]) <= len(results):
                 image = waiting.popleft()
                 kept = [results.popleft() for _ in range(_count(image))]
                 yield (
-                    self._collect(image, kept, thresholds) if isinstance(image, Prepared) else image
+                    image
+                    if isinstance(image, InputError)
+                    else self._collect(image, kept, thresholds)
                 )
-
-        finish: Callable[[], list[Any]] = list
-        for batch in itertools.batched(canvases(), size):
-            share = WEAKEST_PIECE if any(is_tile for _, is_tile in batch) else 1
-            started = self._engine.start([canvas for canvas, _ in batch], thresholds * share, size)
-            results += finish()
-            finish = started
-            yield from finished()
-        results += finish()
-        yield from finished()
 
     def _collect(self, image: Prepared, kept: list[Any], thresholds: np.ndarray) -> Detections:
         how, parts = image.preprocessing, []
@@ -229,3 +220,15 @@ def _listed(images: Any) -> Iterator[Image]:
 
 def _count(image: _Ready) -> int:
     return len(image.canvases) if isinstance(image, Prepared) else 0
+
+
+def _batches(images: Iterable[_Ready], size: int) -> Iterator[tuple[list[_Ready], list[Any]]]:
+    """Fills batches with one image's canvases after another's. Each names the images it begins."""
+    arrivals, canvases = list[_Ready](), list[np.ndarray]()
+    for image in images:
+        arrivals.append(image)
+        canvases += image.canvases if isinstance(image, Prepared) else []
+        while len(canvases) >= size or len(arrivals) > size:  # the second, after unreadable ones
+            yield arrivals, canvases[:size]
+            arrivals, canvases = [], canvases[size:]
+    yield arrivals, canvases

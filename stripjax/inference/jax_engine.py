@@ -58,8 +58,8 @@ class JaxEngine:
         self._anchors = jax.device_put(description.anchor_array, self._whole)
 
         def detect(variables: Variables, anchors: Array, canvases: Array, least: Array) -> Kept:
-            found = candidates(model, variables, anchors, canvases, precision, flips)
-            return nms(*found, least, *description.suppression)
+            boxes, scores = candidates(model, variables, anchors, canvases, precision, flips)
+            return nms(boxes, scores, least, *description.suppression)
 
         specs = (whole, whole, divided, whole)
         self._detect = jax.jit(

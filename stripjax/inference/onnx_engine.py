@@ -25,11 +25,8 @@ class OnnxEngine:
 
     batch_size = 4
 
-    def __init__(self, path: Path) -> None:
-        if not path.is_file():
-            raise InputError(f"{path}: no such model file")
-        self.lanes = os.process_cpu_count() or 1
-        self._model = path.read_bytes()  # and not the path, from which a graph could read others
+    def __init__(self, model: bytes, path: Path) -> None:
+        self.lanes, self._model = os.process_cpu_count() or 1, model
         try:
             self._narrow = open_session(self._model, 1)
         except Exception as error:  # ONNX Runtime's errors have no other common base

@@ -16,13 +16,12 @@ from stripjax.inference.detections import Detections
 
 # Of a defect's best score. Tiles are searched down to this share of the threshold, so that the
 # threshold changes no box and no score.
-WEAKEST_PIECE = 0.25
-_AGREEMENT = 0.5
+WEAKEST_PIECE = 0.35
+_AGREEMENT = 0.6
+_MOST = 0.5  # of each side of a defect
 _JITTER = 2  # in the network's pixels: how far two tiles may disagree about a thin box's place
-_NEAR_SEAM = 4  # in the same: an edge this near its tile's is taken to be cut
-_CUT_WEIGHT = 0.25  # of a piece with a cut edge, in a defect's score
-_SLANT = 1.0
-_MISS = 1.0
+_NEAR_SEAM = 8  # in the same: an edge this near its tile's is taken to be cut
+_OUTWARDS = np.array([-1, -1, 1, 1])
 
 
 class _Pieces(NamedTuple):
@@ -30,6 +29,7 @@ class _Pieces(NamedTuple):
     scores: np.ndarray
     labels: np.ndarray
     tiles: np.ndarray  # the number of each one's tile, in rising order
+    cut: np.ndarray  # (N, 4): whether each edge is at a seam
 
 
 def join(parts: Sequence[Detections], tiles: np.ndarray, pixel: float) -> Detections:
@@ -37,19 +37,26 @@ def join(parts: Sequence[Detections], tiles: np.ndarray, pixel: float) -> Detect
 
     `pixel` is the size in those of one of the network's.
     """
+    boxes = np.concatenate([part.boxes for part in parts])
+    if not len(boxes):
+        return parts[0]
+    numbers = np.arange(len(parts)).repeat(list(map(len, parts)))
+    own, frame = tiles[numbers], np.r_[tiles[0, :2], tiles[-1, 2:]]
     pieces = _Pieces(
-        np.concatenate([part.boxes for part in parts]),
+        boxes,
         np.concatenate([part.scores for part in parts]),
         np.concatenate([part.class_ids for part in parts]),
-        np.arange(len(parts)).repeat(list(map(len, parts))),
+        numbers,
+        (abs(boxes - own) < _NEAR_SEAM * pixel) & (own != frame),
     )
-    if not len(pieces.boxes):
-        return parts[0]
     first, second = _touching(pieces, tiles, _JITTER * pixel)
     agreement = _agreement(pieces, first, second, tiles, _JITTER * pixel)
-    alike = agreement > _AGREEMENT
+    slanting = _in_line(boxes[first], boxes[second], 2 * _JITTER * pixel)
+    alike = (agreement > _AGREEMENT) | slanting
     defects = _gather(pieces, first[alike], second[alike], agreement[alike])
-    boxes, scores = _fuse(pieces, defects, tiles, _NEAR_SEAM * pixel)
+    slanting &= defects[first] == defects[second]
+    aslant = np.isin(np.arange(len(boxes)), (first[slanting], second[slanting]))
+    boxes, scores = _fuse(pieces, defects, aslant, tiles)
     labels = np.zeros(len(boxes), int)
     labels[defects] = pieces.labels
     found = dataclasses.replace(parts[0], boxes=boxes, scores=scores, class_ids=labels)
@@ -82,24 +89,25 @@ def _touching(pieces: _Pieces, tiles: np.ndarray, gap: float) -> tuple[np.ndarra
 def _agreement(
     pieces: _Pieces, first: np.ndarray, second: np.ndarray, tiles: np.ndarray, jitter: float
 ) -> np.ndarray:
-    """From 0 to 1: the IoU of each pair inside the region of both tiles, allowing for a slant."""
+    """Each pair's IoU inside the region of both tiles."""
     shared = geometry.clip(tiles[pieces.tiles[first]].astype(float), tiles[pieces.tiles[second]])
-    whole = [pieces.boxes[rows] + jitter * np.array([-1, -1, 1, 1]) for rows in (first, second)]
-    a, b = (geometry.clip(boxes, shared) for boxes in whole)
-    common = geometry.sizes(geometry.clip(a, b))
-    # The box of a slanting line is mostly empty. With a quarter of its length in the region, the
-    # line crosses only a quarter of its breadth there, and no more than that need be in common.
-    needed = []
-    for boxes, inside, rows in zip(whole, (a, b), (first, second)):
-        boxes = geometry.clip(boxes, tiles[pieces.tiles[rows]])
-        needed.append(
-            geometry.sizes(inside)
-            * (geometry.sizes(inside) / geometry.sizes(boxes))[:, ::-1] ** _SLANT
-        )
-    span = geometry.sizes(a) + geometry.sizes(b) - common
-    straight = common / np.maximum(span, 1e-9)
-    slanting = np.minimum(common / np.maximum(np.maximum(*needed), 1e-9), 1)
-    return np.maximum(straight.prod(1), 0.75 * (straight[:, ::-1] * slanting).max(1))
+    grown = pieces.boxes + jitter * _OUTWARDS
+    return geometry.iou(*(geometry.clip(grown[rows], shared) for rows in (first, second)))
+
+
+def _in_line(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
+    """Whether two overlapping boxes lie corner to corner along one slanting line.
+
+    Such a line's box is mostly empty, so its pieces have little in common where the tiles overlap.
+    """
+    low, high = np.minimum(a[:, :2], b[:, :2]), np.maximum(a[:, 2:], b[:, 2:])
+    width, height = (high - low).T[..., None]
+    x, y = (np.hstack([a[:, axis::2], b[:, axis::2]]) - low[:, axis, None] for axis in (0, 1))
+    falling, rising = (
+        abs(x * height - up * width).max(1) for up in (y, height - y[:, [1, 0, 3, 2]])
+    )
+    near = np.minimum(falling, rising) < tolerance * np.hypot(width, height)[:, 0]
+    return near & (geometry.iou(a, b) > 0)
 
 
 def _gather(
@@ -127,36 +135,34 @@ def _gather(
 
 
 def _fuse(
-    pieces: _Pieces, defects: np.ndarray, tiles: np.ndarray, near: float
+    pieces: _Pieces, defects: np.ndarray, slanting: np.ndarray, tiles: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each defect's box and score."""
+    """Each defect's box and score. A tile has a say by the square of the share that it sees."""
 
     def total(values: np.ndarray) -> np.ndarray:
         return np.stack([np.bincount(defects, column) for column in values.T], axis=1)
 
-    own, outwards = tiles[pieces.tiles], np.array([-1, -1, 1, 1])
-    cut = (abs(pieces.boxes - own) < near) & (own != np.r_[tiles[0, :2], tiles[-1, 2:]])
-    outermost = np.full((defects.max() + 1, 4), -np.inf)
-    np.maximum.at(outermost, defects, pieces.boxes * outwards)
-    outermost *= outwards
-    whole = outermost[defects]
-    # An edge is the mean of the opinions of the tiles that see all the way to it. One that is
-    # cut by its tile says only that the defect goes on.
-    seen = geometry.share_inside(whole, own)
-    reaches = (own - whole) * outwards >= 0
-    say = (pieces.scores * seen**2)[:, None] * (reaches & ~cut)
-    heard = total(say)
-    boxes = np.where(heard > 0, total(say * pieces.boxes) / np.maximum(heard, 1e-300), outermost)
-    boxes = np.where((geometry.sizes(boxes) > 0).all(1, keepdims=True), boxes, outermost)
+    hulls, own = np.full((defects.max() + 1, 4), -np.inf), tiles[pieces.tiles]
+    np.maximum.at(hulls, defects, pieces.boxes * _OUTWARDS)
+    hulls *= _OUTWARDS
+    seen = geometry.sizes(geometry.clip(hulls[defects], own)) / geometry.sizes(hulls)[defects]
+    weights = seen.prod(1) ** 2
 
-    weights = seen**2 * np.where(cut.any(1), _CUT_WEIGHT, 1)
-    everyone = np.ones(len(boxes))
+    # An edge is the mean of the tiles that see most of the defect, and that edge uncut. Without
+    # any, it is the outermost piece's. A line that leaves a tile aslant has no true edge in it.
+    reached = ((own - hulls[defects]) * _OUTWARDS >= 0) & ~pieces.cut
+    informed = (seen > _MOST).all(1) & ~(slanting & pieces.cut.any(1))
+    say = (weights * pieces.scores * informed)[:, None] * reached
+    heard = total(say)
+    boxes = np.divide(total(say * pieces.boxes), heard, out=hulls.copy(), where=heard > 0)
+    boxes = np.where((geometry.sizes(boxes) > 0).all(1, keepdims=True), boxes, hulls)
+
+    # The score is the pieces' mean, with a zero for each tile that sees most of it and has none.
+    witnesses = np.ones(len(boxes))
     for axis in (0, 1):
         spans = np.unique(tiles[:, axis::2], axis=0)
-        low, high = outermost[:, axis, None], outermost[:, axis + 2, None]
-        inside = np.maximum(np.minimum(high, spans[:, 1]) - np.maximum(low, spans[:, 0]), 0)
-        everyone *= ((inside / (high - low)) ** 2).sum(1)
-    silent = _MISS * np.maximum(everyone - np.bincount(defects, seen**2), 0)
-    return boxes, np.bincount(defects, weights * pieces.scores) / (
-        np.bincount(defects, weights) + silent
-    )
+        low, high = hulls[:, axis, None], hulls[:, axis + 2, None]
+        shares = (np.minimum(high, spans[:, 1]) - np.maximum(low, spans[:, 0])) / (high - low)
+        witnesses *= (shares**2 * (shares > _MOST)).sum(1)
+    witnesses += np.bincount(defects, weights * (seen <= _MOST).any(1))
+    return boxes, np.bincount(defects, weights * pieces.scores) / witnesses

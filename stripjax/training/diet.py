@@ -67,7 +67,7 @@ def needs_tiles(frames: Sequence[Sample], size: tuple[int, int]) -> bool:
 def input_for_tiles(frames: Sequence[Sample], side: int | None) -> tuple[int, int]:
     """The network's (height, width): square, but for frames that are narrower than a tile."""
     scale, step = defect_scale(frames), STRIDES[-1]
-    usual = scale * np.percentile(_sides(frames).max(1), 75)
+    usual = scale * np.median(_sides(frames).max(1))
     wanted = side * scale if side else np.clip(DEFECTS_ACROSS * usual, *INPUT_SIDES)
     longer = max(2, round(wanted / step))
     scale = longer * step / side if side else scale
@@ -77,6 +77,8 @@ def input_for_tiles(frames: Sequence[Sample], side: int | None) -> tuple[int, in
 
 
 def fitting_overlap(frames: Sequence[Sample], size: tuple[int, int], side: int) -> float:
-    """So that nine defects in ten lie whole in some tile, within reason."""
-    side = side or Tiling.like(frames, size, 0).longer_side
-    return round(float(np.clip(np.percentile(_sides(frames).max(1), 90) / side, *OVERLAPS)), 2)
+    """So that most defects lie whole in some tile. A few long ones are left to be joined."""
+    shares = _sides(frames).max(1) / (side or Tiling.like(frames, size, 0).longer_side)
+    if np.median(shares) > OVERLAPS[1]:
+        return OVERLAPS[1]
+    return round(max(OVERLAPS[0], float(np.percentile(shares[shares <= OVERLAPS[1]], 75))), 2)

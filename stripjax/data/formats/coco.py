@@ -90,7 +90,7 @@ def _read(path: Path, split: str | None) -> list[Annotation]:
 
     # Roboflow declares the parent of all categories as one more.
     parents = {category.supercategory for category in file.categories if category.id}
-    if names.get(0) in parents and all(each.category_id for each in file.annotations):
+    if 0 in names and names[0] in parents and all(each.category_id for each in file.annotations):
         del names[0]
     return [
         Annotation(
