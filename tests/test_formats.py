@@ -5,6 +5,7 @@
 `formats/v2-checkpoint.zip` is the checkpoint of that run one step later.
 `formats/v2-model-v3-checkpoint.zip` is the workdir of a narrow `fast`, interrupted likewise.
 `formats/v3-model.zip` is such a model of 12-bit images.
+`formats/v4-model.zip` is such a model of tiles, with its ONNX export.
 """
 
 import hashlib
@@ -78,6 +79,16 @@ def test_a_version_3_model_keeps_its_window(tmp_path):
     assert found["label"] == expected["label"]
     assert found["box"] == pytest.approx(expected["box"], abs=0.01)
     assert found["score"] == pytest.approx(expected["score"], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "model.onnx"])
+def test_a_version_4_model_keeps_its_tiling_and_thresholds(name, tmp_path):
+    shutil.unpack_archive(ROOT / "tests/formats/v4-model.zip", tmp_path)
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    detector = stripjax.Detector.load(tmp_path / name)
+    found = detector(np.hstack([square(i)[0] for i in range(3)]))
+    assert (detector.thresholds, found.labels) == (expected["thresholds"], expected["labels"])
+    np.testing.assert_allclose(found.boxes, expected["boxes"], atol=0.01)
 
 
 def test_every_array_of_a_version_1_optimiser_finds_its_place(version_1, tmp_path):

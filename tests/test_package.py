@@ -10,7 +10,7 @@ import zipfile
 from helpers import ROOT
 
 LAYERS = ["boxes", "ops", "nn", "models", "data", "inference", "evaluation", "training"]
-LAYERS += ["twin", "parity", "cli"]
+LAYERS += ["export", "twin", "parity", "cli"]
 
 
 def test_the_wheel_trains_the_demo_outside_the_checkout(tmp_path):
@@ -26,6 +26,7 @@ def test_the_wheel_trains_the_demo_outside_the_checkout(tmp_path):
 
     shipped = python("-c", "from stripjax.config import SHIPPED; print(SHIPPED)")
     assert shipped.strip() == str(tmp_path / "site" / "stripjax" / "configs")
+    assert (tmp_path / "site/stripjax/export/graph.onnxtxt").exists()
     smaller = ["--config.epochs=1", "--config.data.path=synthetic://36", "--config.image_size=64"]
     out = python("-m", "stripjax", "train", "--config", "demo", *smaller)
     assert all(text in out for text in ("synthetic", "NEU-DET", "runs/demo/report.html"))

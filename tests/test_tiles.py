@@ -156,7 +156,15 @@ def test_tiles_keep_their_scale_and_fill_batches_across_frames():
         np.testing.assert_allclose(found.boxes, boxes, atol=2)
     assert detector._engine.batches == [4, 4, 4]
     (small,) = detector.prepare([np.full((20, 40), 255, np.uint8)])
-    assert (small.canvases[0] == 255).sum() == 10 * 20
+    assert (next(small.canvases()) == 255).sum() == 10 * 20
+
+
+def test_a_frame_of_very_many_tiles_is_cut_as_it_goes(monkeypatch):
+    frame, boxes = drawn((300, 500), [(5, 5, 490, 280, 255)])
+    monkeypatch.setattr("stripjax.inference.inputs._MOST_BYTES", 10**4)
+    (prepared,) = ink_detector().prepare([frame])
+    assert prepared.nbytes == frame.nbytes
+    np.testing.assert_allclose(ink_detector()(prepared).boxes, boxes, atol=1)
 
 
 def strip(numbers):

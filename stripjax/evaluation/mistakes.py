@@ -65,9 +65,9 @@ def find_mistakes(
         if scores[row] >= sure[label]:
             own = true.images == image
             names = [classes[other] for other in true.labels[own]]
-            if why := _doubt(box, classes[label], true.boxes[own], names, missed[own]):
+            if doubt := _doubt(box, classes[label], true.boxes[own], names, missed[own]):
                 doubts.append(
-                    Mistake((why != _OFF, scores[row] / sure[label]), *place, f"{claim}: {why}")
+                    Mistake((doubt != _OFF, scores[row] / sure[label]), *place, f"{claim}: {doubt}")
                 )
     return Mistakes(*map(_worst_first, (misses, alarms, doubts)))
 

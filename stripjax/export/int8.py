@@ -1,5 +1,6 @@
 """Eight-bit convolutions, calibrated on a model's own images."""
 
+import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,7 +24,8 @@ def calibration_canvases(samples: Sequence[Sample], how: Preprocessing) -> Itera
     for sample in samples[:: -(-len(samples) // _IMAGES)]:
         image = prepare(sample.path, how)
         boxes = np.tile(sample.boxes, (len(image.tiles), 1, 1))
-        yield image.canvases[geometry.share_inside(boxes, image.tiles[:, None]).sum(1).argmax()]
+        best = int(geometry.share_inside(boxes, image.tiles[:, None]).sum(1).argmax())
+        yield next(itertools.islice(image.canvases(), best, None))
 
 
 class _Reader(quantization.CalibrationDataReader):

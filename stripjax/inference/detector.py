@@ -219,7 +219,7 @@ def _listed(images: Any) -> Iterator[Image]:
 
 
 def _count(image: _Ready) -> int:
-    return len(image.canvases) if isinstance(image, Prepared) else 0
+    return len(image.tiles) if isinstance(image, Prepared) else 0
 
 
 def _batches(images: Iterable[_Ready], size: int) -> Iterator[tuple[list[_Ready], list[Any]]]:
@@ -227,8 +227,12 @@ def _batches(images: Iterable[_Ready], size: int) -> Iterator[tuple[list[_Ready]
     arrivals, canvases = list[_Ready](), list[np.ndarray]()
     for image in images:
         arrivals.append(image)
-        canvases += image.canvases if isinstance(image, Prepared) else []
-        while len(canvases) >= size or len(arrivals) > size:  # the second, after unreadable ones
-            yield arrivals, canvases[:size]
-            arrivals, canvases = [], canvases[size:]
+        for canvas in image.canvases() if isinstance(image, Prepared) else ():
+            canvases.append(canvas)
+            if len(canvases) == size:
+                yield arrivals, canvases
+                arrivals, canvases = [], []
+        if len(arrivals) > size:  # after a run of unreadable ones
+            yield arrivals, canvases
+            arrivals, canvases = [], []
     yield arrivals, canvases

@@ -2,6 +2,7 @@
 
 import dataclasses
 import glob
+import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,20 +16,28 @@ from stripjax.files import find_files
 from stripjax.inference.preprocessing import Preprocessing
 
 PICTURE_ENDING = ".detections.jpg"  # of what `predict` draws, which a search passes over
+_MOST_BYTES = 2**26  # of one image's canvases at a time
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prepared:
     """An image that is ready for any network with this `preprocessing`."""
 
-    canvases: list[np.ndarray]
+    pixels: np.ndarray | None  # kept in place of canvases that would take too much memory
+    made: list[np.ndarray]
     tiles: np.ndarray  # (T, 4): what each canvas shows
     path: ImageFile | None
     preprocessing: Preprocessing
 
     @property
     def nbytes(self) -> int:
-        return sum(canvas.nbytes for canvas in self.canvases)
+        return sum(each.nbytes for each in (self.made if self.pixels is None else [self.pixels]))
+
+    def canvases(self) -> Iterator[np.ndarray]:
+        yield from self.made
+        if self.pixels is not None:
+            for x1, y1, x2, y2 in self.tiles.tolist():
+                yield self.preprocessing.to_canvas(self.pixels[y1:y2, x1:x2])
 
 
 Image = str | os.PathLike[str] | Embedded | np.ndarray | Prepared
@@ -77,8 +86,10 @@ def prepare(image: Image, preprocessing: Preprocessing) -> Prepared:
     else:
         pixels = to_eight_bits(_checked(image), preprocessing.window, "image array")
     tiles = preprocessing.tiles(pixels.shape)
-    canvases = [preprocessing.to_canvas(pixels[y1:y2, x1:x2]) for x1, y1, x2, y2 in tiles.tolist()]
-    return Prepared(canvases, tiles, path, preprocessing)
+    uncut = Prepared(pixels, [], tiles, path, preprocessing)
+    if len(tiles) * math.prod(preprocessing.canvas_shape) > _MOST_BYTES:
+        return uncut
+    return Prepared(None, list(uncut.canvases()), tiles, path, preprocessing)
 
 
 def _checked(image: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ class Diet(NamedTuple):
             return cls(frames, [], 0, Tiling.like(frames, size, tiles.overlap))
         tiling = Tiling.of_side(tiles.size, size, tiles.overlap)
         defective, pool = training_tiles(frames, tiling, seed)
-        clean = round(len(defective) * tiles.clean_share / (1 - tiles.clean_share)) if pool else 0
+        clean = min(len(pool), round(len(defective) * tiles.clean_share / (1 - tiles.clean_share)))
         return cls(defective, pool if clean else [], clean, tiling)
 
     @property
@@ -51,7 +51,7 @@ def _large_shape(frames: Sequence[Sample]) -> np.ndarray:
 
 
 def defect_scale(frames: Sequence[Sample]) -> float:
-    """The network's pixels for each of a frame's. Thin defects decide it, and rarest ones count."""
+    """The network's pixels for each of a frame's. The class with the thinnest boxes decides."""
     labels, short = np.concatenate([frame.labels for frame in frames]), _sides(frames).min(1)
     thin = min(np.percentile(short[labels == label], 10) for label in np.unique(labels))
     return float(np.clip(THIN_SIDES[0] / thin, min(1, THIN_SIDES[1] / thin), MAX_ENLARGEMENT))
