@@ -149,6 +149,16 @@ def test_a_box_that_another_tile_does_not_confirm_scores_less_and_classes_never_
     assert (found.labels, found.scores.tolist()) == (["a", "b"], [0.8, 0.4])
 
 
+def test_ragged_pieces_of_a_scratch_are_joined_but_not_the_lane_beside():
+    rows = [[[5, 20, 85, 30]], [[80, 23, 140, 33], [80, 29, 140, 39]]]
+    parts = [
+        Detections(np.array(r, float), np.full(len(r), 0.5), np.zeros(len(r), int), ("a",))
+        for r in rows
+    ]
+    found = join(parts, np.array([[0, 0, 100, 100], [50, 0, 150, 100]]), 1)
+    assert sorted(found.boxes[:, ::2].round().tolist()) == [[5, 140], [80, 140]]
+
+
 def test_tiles_keep_their_scale_and_fill_batches_across_frames():
     frame, boxes = drawn((100, 300), [(10, 50, 281, 50, 255)], width=8)
     detector = ink_detector(tile=128)

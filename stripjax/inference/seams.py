@@ -16,9 +16,10 @@ from stripjax.inference.detections import Detections
 
 # Of a defect's best score. Tiles are searched down to this share of the threshold, so that the
 # threshold changes no box and no score.
-WEAKEST_PIECE = 0.35
+WEAKEST_PIECE = 0.2
 _AGREEMENT = 0.6
 _MOST = 0.5  # of each side of a defect
+_THIN = 4  # length over breadth
 _JITTER = 2  # in the network's pixels: how far two tiles may disagree about a thin box's place
 _NEAR_SEAM = 8  # in the same: an edge this near its tile's is taken to be cut
 _OUTWARDS = np.array([-1, -1, 1, 1])
@@ -52,7 +53,7 @@ def join(parts: Sequence[Detections], tiles: np.ndarray, pixel: float) -> Detect
     first, second = _touching(pieces, tiles, _JITTER * pixel)
     agreement = _agreement(pieces, first, second, tiles, _JITTER * pixel)
     slanting = _in_line(boxes[first], boxes[second], 2 * _JITTER * pixel)
-    alike = (agreement > _AGREEMENT) | slanting
+    alike = (agreement > _AGREEMENT) | slanting | _end_to_end(boxes[first], boxes[second])
     defects = _gather(pieces, first[alike], second[alike], agreement[alike])
     slanting &= defects[first] == defects[second]
     aslant = np.isin(np.arange(len(boxes)), (first[slanting], second[slanting]))
@@ -108,6 +109,16 @@ def _in_line(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
     )
     near = np.minimum(falling, rising) < tolerance * np.hypot(width, height)[:, 0]
     return near & (geometry.iou(a, b) > 0)
+
+
+def _end_to_end(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Whether two boxes overlap in one narrow lane. A network is unsure where such a piece ends."""
+    sides, common = (
+        np.maximum(geometry.sizes(a), geometry.sizes(b)),
+        geometry.sizes(geometry.clip(a, b)),
+    )
+    in_lane = (sides[:, ::-1] > _THIN * sides) & (common > _MOST * sides) & (common[:, ::-1] > 0)
+    return in_lane.any(1)
 
 
 def _gather(
