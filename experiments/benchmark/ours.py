@@ -152,14 +152,14 @@ def detector(turn: Turn, network: str, canvas: int, batch: int, shape: list[int]
     turn.repeat(lambda: detect(frames), batch)
 
 
-def deployed(turn: Turn, way: str, canvas: int, shape: list[int], tiling: Any) -> None:
+def deployed(turn: Turn, way: str, canvas: int, shape: list[int], tiling: Any, every: int) -> None:
     """`fast` on one frame: in a bare `session`, or by a Detector on `onnx`, `int8` or `jax`."""
     from stripjax.inference.onnx_engine import open_session
 
     path = _untrained_model("fast", canvas, tiling and Tiling(*tiling))
     (frame,), exported = workspace.frames(1, shape), path.with_suffix(".onnx")
     if way != "jax":
-        data = read_dataset(workspace.subset(1) / "data.yaml") if way == "int8" else None
+        data = read_dataset(workspace.subset(every) / "data.yaml") if way == "int8" else None
         stripjax.export_onnx(path, exported, int8=data)
     if way == "session":
         session = open_session(exported.read_bytes(), os.process_cpu_count() or 1)

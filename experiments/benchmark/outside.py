@@ -131,7 +131,8 @@ def ultralytics_onnx(turn: Turn, canvas: int, shape: list[int], tiling: Any) -> 
     workspace.own_folder().mkdir()
     os.chdir(workspace.own_folder())
     model = importlib.import_module("ultralytics").YOLO("yolo26n.yaml")
-    model.model = type(model.model)("yolo26n.yaml", nc=len(workspace.classes()), verbose=False)
+    narrow = type(model.model)("yolo26n.yaml", nc=len(workspace.classes()), verbose=False)
+    narrow.args, narrow.task, model.model = model.model.args, model.task, narrow
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1 if tiling else CORES
     session = runtime.InferenceSession(

@@ -202,7 +202,10 @@ def cpu_onnx() -> list[Case]:
             "`fast`, JAX": "jax",
         }
         return [
-            *(Contender(name, "ours.deployed", given | {"way": way}) for name, way in ours.items()),
+            *(
+                Contender(name, "ours.deployed", given | {"way": way, "every": 30})
+                for name, way in ours.items()
+            ),
             Contender(f"YOLO26n at {canvas}, ONNX Runtime", "outside.ultralytics_onnx", given),
         ]
 

@@ -51,4 +51,6 @@ def network_input(images: Array, precision: str = "auto") -> Array:
     """Scales uint8 images to 0..1 in the dtype to compute in: "auto" is float32 only on a CPU."""
     if precision == "auto":
         precision = "float32" if on_cpu() else "bfloat16"
-    return (images.astype(jnp.promote_types(precision, jnp.float32)) / 255).astype(precision)
+    flat = images.ravel()  # ONNX Runtime would divide a last axis of 1 value by value
+    scaled = flat.astype(jnp.promote_types(precision, jnp.float32)) / 255
+    return scaled.astype(precision).reshape(images.shape)
