@@ -132,11 +132,10 @@ def test_predictions_files(refused, steel, tmp_path, content, cause):
     refused(f"found.json: .*{cause}", "eval", "--predictions=found.json", "--data", steel)
 
 
-def test_predict(refused, run, steel, tmp_path):
+def test_predict(refused, run, steel):
     refused("nothing.png: no such file", "predict", run, "nothing.png")
     refused("holds no images", "predict", run, ".")
-    (tmp_path / "text.png").write_text("text")
-    refused("text.png: not an image", "predict", run, steel, "text.png")
+    refused("--save: needs --out", "predict", run, steel, "--save", "csv")
     refused("threshold: must be from 0 to 1", "predict", run, steel, "--threshold=25")
 
 

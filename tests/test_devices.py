@@ -166,6 +166,9 @@ def test_eval_scores_alike_on_two_devices_and_on_five(run, steel, command):
     assert status == 0, text
     five, two = json.loads(text.splitlines()[-1]), json.loads(command(*words)[1])
     assert five["images"] == 12
+    for key, interval in five.pop("intervals").items():
+        assert interval == pytest.approx(two["intervals"][key], abs=1e-5)
+    del two["intervals"]
     assert flatten(five) == pytest.approx(flatten(two), abs=1e-5)
 
 

@@ -85,7 +85,9 @@ def test_each_host_reads_only_its_share(brief, undisturbed, tmp_path):
     reads = [json.loads((tmp_path / f"{host}.json").read_text()) for host in range(2)]
     assert sorted(reads[0][:40] + reads[1][:40]) == [f"{i:02}" for i in range(80)]
     scored = [Counter(name for name in names[40:] if name in val) for names in reads]
-    assert [sorted(each) for each in scored] == [val[:3], val[3:]]
+    pictured = {doubt["image"] for doubt in results(tmp_path / "host0")["likely_label_errors"]}
+    assert set(val[:3]) <= scored[0].keys() <= {*val[:3], *pictured}
+    assert sorted(scored[1]) == val[3:]
     half = 32 * 4 * 4  # steps, images a host, and sources an image
     assert half <= len(reads[1]) - 40 - scored[1].total() < 1.1 * half
 

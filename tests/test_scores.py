@@ -122,7 +122,7 @@ def test_a_difficult_box_is_neither_missed_nor_a_false_alarm():
     summary = score([truth], [found], CLASSES).summary
     measures = [summary[key] for key in ("boxes", "map50_95", "yolov5_map50", "precision")]
     assert measures == pytest.approx([1, 1, 0.995, 1])
-    assert confusion([truth], [found], 1, 0.25).tolist() == [[1, 0], [0, 0]]
+    assert confusion([truth], [found], 1).tolist() == [[1, 0], [0, 0]]
     inside = detections([(52, 52, 55, 55), SQUARE], [0.9, 0.7], [0, 0])  # excused only by a crowd
     assert score([truth], [inside], CLASSES).summary["map50"] == pytest.approx(0.5)
 
@@ -219,5 +219,7 @@ def test_precision_and_recall_are_taken_at_the_best_f1():
 def test_confusion():
     truth = sample([SQUARE, FAR, (20, 20, 30, 30)], [0, 1, 2])
     boxes = [SQUARE, FAR, (70, 0, 80, 10), (20, 20, 30, 30)]
-    table = confusion([truth], [detections(boxes, [0.9, 0.8, 0.7, 0.1], [0, 2, 1, 2])], 3, 0.25)
+    table = confusion(
+        [truth], [detections(boxes, [0.9, 0.8, 0.7, 0.1], [0, 2, 1, 2]).above([0.25] * 3)], 3
+    )
     assert table.tolist() == [[1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1], [0, 1, 0, 0]]

@@ -199,7 +199,7 @@ def test_a_trained_model_tiles_a_strip_unasked(fast_run, tmp_path, command, opti
 def test_a_run_learns_from_tiles_and_is_scored_on_frames(brief, tmp_path, capsys):
     for i in range(30):
         pixels, objects = strip(range(3 * i, 3 * i + 3))
-        pixels = np.pad(pixels, ((0, 0), (0, 700 + i)), constant_values=128)
+        pixels = np.pad(pixels, ((0, 0), (0, 70 + i)), constant_values=128)
         write_labelled(tmp_path / "frames", f"{i:02}", pixels, objects)
     brief.data.path, brief.epochs, brief.validate_every = str(tmp_path / "frames"), 25, 25
     brief.tiles.size, brief.augment.mosaic = 64, 0

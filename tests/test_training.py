@@ -57,7 +57,9 @@ def test_tensorboard_events_hold_the_metrics(run):
 def test_the_report_is_whole_and_self_contained(run):
     page = Page(run / "report.html")
     assert page.tags.count("svg") == 3
-    assert len(page.links) == 2 * 12 + 8  # truth and prediction, then the augmented batch
+    doubts = min(6, len(results(run)["likely_label_errors"]))
+    assert len(page.links) == 2 * (6 + 6 + doubts + 12) + 8  # pairs, then the augmented batch
+    assert "Missed, of 12 defective frames" in page.text
     assert all(link.startswith("data:image/jpeg") for link in page.links)
     assert f"{100 * results(run)['test']['map50']:.1f}" in page.text
     assert "Confusion matrix" in page.text
