@@ -6,15 +6,16 @@ python -m experiments.line memory MODEL NEU-DET   predict's peak memory as the i
 """
 
 import argparse
-import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+import psutil
 from PIL import Image
 
 from experiments.frames import stitch
@@ -99,8 +100,11 @@ def watch_memory(model: Path, data: Path, scratch: Path) -> None:
             scratch / "out",
         ]
         with subprocess.Popen([*map(str, words), "--json"], stdout=subprocess.DEVNULL) as process:
-            peak = os.wait4(process.pid, 0)[2].ru_maxrss
-        print(f"{count:,} images: {peak / 1024:.0f} MiB")
+            watched, peak = psutil.Process(process.pid), 0
+            while process.poll() is None:  # rusage would count this process's own peak
+                peak = max(peak, watched.memory_info().rss)
+                time.sleep(0.1)
+        print(f"{count:,} images: {peak / 2**20:.0f} MiB")
 
 
 def main() -> None:

@@ -17,11 +17,13 @@ from stripjax.inference.detections import Detections
 # Of a defect's best score. Tiles are searched down to this share of the threshold, so that the
 # threshold changes no box and no score.
 WEAKEST_PIECE = 0.2
+_WEAKEST_OTHER = 0.5  # the same, unless it continues a line
 _AGREEMENT = 0.6
 _MOST = 0.5  # of each side of a defect
 _THIN = 4  # length over breadth
 _JITTER = 2  # in the network's pixels: how far two tiles may disagree about a thin box's place
-_NEAR_SEAM = 8  # in the same: an edge this near its tile's is taken to be cut
+_OFF_LINE = 4  # in the same: how far a line's pieces may stray from it
+_NEAR_SEAM = 4  # in the same: an edge this near its tile's is taken to be cut
 _OUTWARDS = np.array([-1, -1, 1, 1])
 
 
@@ -52,9 +54,11 @@ def join(parts: Sequence[Detections], tiles: np.ndarray, pixel: float) -> Detect
     )
     first, second = _touching(pieces, tiles, _JITTER * pixel)
     agreement = _agreement(pieces, first, second, tiles, _JITTER * pixel)
-    slanting = _in_line(boxes[first], boxes[second], 2 * _JITTER * pixel)
-    alike = (agreement > _AGREEMENT) | slanting | _end_to_end(boxes[first], boxes[second])
-    defects = _gather(pieces, first[alike], second[alike], agreement[alike])
+    slanting = _in_line(boxes[first], boxes[second], _OFF_LINE * pixel)
+    in_lane = _end_to_end(boxes[first], boxes[second])
+    alike = (agreement > _AGREEMENT) | slanting | in_lane
+    weakest = np.where(in_lane | slanting, WEAKEST_PIECE, _WEAKEST_OTHER)
+    defects = _gather(pieces, first[alike], second[alike], agreement[alike], weakest[alike])
     slanting &= defects[first] == defects[second]
     aslant = np.isin(np.arange(len(boxes)), (first[slanting], second[slanting]))
     boxes, scores = _fuse(pieces, defects, aslant, tiles)
@@ -122,22 +126,31 @@ def _end_to_end(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _gather(
-    pieces: _Pieces, first: np.ndarray, second: np.ndarray, agreement: np.ndarray
+    pieces: _Pieces,
+    first: np.ndarray,
+    second: np.ndarray,
+    agreement: np.ndarray,
+    weakest: np.ndarray,
 ) -> np.ndarray:
-    """Each piece's defect. The best free piece starts one, which spreads from tile to tile."""
+    """Each piece's defect. The best free piece starts one, which spreads from tile to tile.
+
+    A pair's link is followed only to a piece that has its `weakest` share of the first one's score.
+    """
     sources, targets = np.r_[first, second], np.r_[second, first]
     order = np.lexsort((-np.tile(agreement, 2) * pieces.scores[targets], sources))
     starts = np.searchsorted(sources[order], np.arange(len(pieces.scores) + 1)).tolist()
     partners, scores, tiles = (a.tolist() for a in (targets[order], pieces.scores, pieces.tiles))
+    shares = np.tile(weakest, 2)[order].tolist()
     defects, count = [-1] * len(scores), 0
     for seed in np.argsort(-pieces.scores, kind="stable").tolist():
         if defects[seed] >= 0:
             continue
         defects[seed], members, used = count, [seed], {tiles[seed]}
-        weakest = WEAKEST_PIECE * scores[seed]
         for member in members:
-            for other in partners[starts[member] : starts[member + 1]]:
-                if defects[other] < 0 and scores[other] > weakest and tiles[other] not in used:
+            for link in range(starts[member], starts[member + 1]):
+                other = partners[link]
+                strong = scores[other] > shares[link] * scores[seed]
+                if strong and defects[other] < 0 and tiles[other] not in used:
                     defects[other] = count
                     members.append(other)
                     used.add(tiles[other])
