@@ -37,6 +37,9 @@ def refused(command, caplog, tmp_path, monkeypatch):
         ("data.splits=nowhere", r"nowhere/train\.txt: .*No such file"),
         ("data.val_fraction=0.95", "nothing to train on"),
         ("data.format=yolo", r"no labels in a known format \(yolo\)"),
+        ("tiles.size=8", "a whole number from 32"),
+        ("tiles.overlap=64", "from 0.05 to 0.75"),
+        ("inference.recall=95", "from 0 to 1"),
         ("data.window=(9,1)", "a lower and a higher"),
         ("data.group=(", "not a regular expression"),
         ("data.group=^coil", r"crazing_1\.png: its name does not match"),
@@ -130,6 +133,16 @@ GOOD = {"image_id": "patches_1", "category_id": 0, "bbox": [1, 2, 3, 4], "score"
 def test_predictions_files(refused, steel, tmp_path, content, cause):
     (tmp_path / "found.json").write_text(content)
     refused(f"found.json: .*{cause}", "eval", "--predictions=found.json", "--data", steel)
+
+
+def test_thresholds_and_export(refused, run, steel):
+    refit = ["thresholds", run, "--data", steel, "--out"]
+    refused("is the file being read", *refit, run / "model.safetensors")
+    refused("would be taken for an ONNX file", *refit, "m.onnx")
+    refused("--recall: must be from 0 to 1", *refit, "m", "--recall=95")
+    refused(
+        "--int8: is for --format onnx", "export", run, "--format=flax", "--out=m", "--int8", steel
+    )
 
 
 def test_predict(refused, run, steel):

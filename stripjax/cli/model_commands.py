@@ -3,6 +3,7 @@
 import json
 import sys
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from stripjax.console import counting, say
@@ -39,6 +40,12 @@ def _detector(args: Namespace, devices: str | None = None) -> Detector:
     return Detector.load(args.model, devices=devices, **options)
 
 
+def _check_out(out: Path, source: Path) -> None:
+    if is_onnx(out):
+        raise InputError(f"{out}: would be taken for an ONNX file; give --out another name")
+    check_destination(out, source)
+
+
 def run_eval(args: Namespace) -> None:
     from stripjax.evaluation.evaluate import evaluate_model, evaluate_predictions
     from stripjax.evaluation.summary import format_table
@@ -64,7 +71,7 @@ def run_thresholds(args: Namespace) -> None:
     if not 0 <= args.recall <= 1:
         raise InputError(f"--recall: must be from 0 to 1, not {args.recall}")
     _, variables = read_model(source := model_path(args.model))
-    check_destination(args.out, source)
+    _check_out(args.out, source)
     dataset, detector = _dataset(args), _detector(args, "all")
     description, summary = refit_thresholds(args.model, detector, dataset, args.splits, args.recall)
     write_model(args.out, description, variables)
@@ -108,9 +115,6 @@ def run_export(args: Namespace) -> None:
     facts: dict[str, Any] = {"path": str(args.out), "format": args.format}
     if args.path and args.format != "onnx":
         raise InputError("--int8: is for --format onnx")
-    if is_onnx(args.out) and args.format != "onnx":
-        raise InputError(f"{args.out}: would be taken for an ONNX file; give --out another name")
-    check_destination(args.out, source)
     if args.format == "onnx":
         from stripjax.export.writing import export_onnx
 
@@ -122,7 +126,9 @@ def run_export(args: Namespace) -> None:
     elif args.format == "torch":
         from stripjax.twin import Model
 
+        _check_out(args.out, source)
         Model.load(source).save(args.out)
     else:
+        _check_out(args.out, source)
         write_model(args.out, *read_model(source))
     print(json.dumps(facts) if args.json else f"Wrote {args.out}")
