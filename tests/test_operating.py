@@ -57,7 +57,8 @@ def test_no_other_threshold_is_better(seed):
     assert fitted["c"] == pytest.approx((fitted["a"] + fitted["b"]) / 2)
     assert notes == ["No validation box was found to fit a threshold for: c."]
     highest = max(t for t, (_, recall) in tried.items() if recall >= 0.5)
-    assert fit_thresholds(scores, BEFORE, 0.5)[0]["a"] == pytest.approx(highest)
+    assert fit_thresholds(scores, BEFORE, 0.5)[0]["a"] == pytest.approx(highest - 0.04)
+    assert "fewer than 100 validation boxes" in " ".join(fit_thresholds(scores, BEFORE, 0.99)[1])
     assert "reaches a recall of only" in fit_thresholds(scores, BEFORE, 1)[1][0]
 
 

@@ -11,6 +11,7 @@ from stripjax.evaluation.scores import MIN_SCORE, Ranking, Scores
 from stripjax.inference.detections import Detections
 
 _FEW = 10  # boxes, below which a class's threshold is a guess
+_KEEN = 0.1  # of the way up a gap in the scores: for a recall, any slack goes against misses
 
 
 def fit_thresholds(
@@ -21,16 +22,17 @@ def fit_thresholds(
     A class of which nothing was found takes the median of the others, or else stays as `before`.
     """
     fitted, notes, few = {}, [], []
+    needed = max(_FEW, round(1 / (1 - recall))) if recall < 1 else _FEW  # to miss even one
     for name in before:
         ranking = scores.rankings.get(name)
         if ranking and ranking.verdicts[0][0].any():
             fitted[name], reached = _fit(ranking, recall)
-            few += [name] * (len(ranking.truths) < _FEW)
+            few += [name] * (len(ranking.truths) < needed)
             if reached < recall:
                 notes.append(f"{name} reaches a recall of only {reached:.2f}, not {recall:g}.")
     if few:
         notes.append(
-            f"Thresholds rest on fewer than {_FEW} validation boxes for: {', '.join(few)}."
+            f"Thresholds rest on fewer than {needed} validation boxes for: {', '.join(few)}."
         )
     if rest := [name for name in before if name not in fitted]:
         notes.append(f"No validation box was found to fit a threshold for: {', '.join(rest)}.")
@@ -39,7 +41,7 @@ def fit_thresholds(
 
 
 def _fit(ranking: Ranking, recall: float) -> tuple[float, float]:
-    """The threshold, half-way between the last score kept and the next, and its recall."""
+    """The threshold, between the last score kept and the next, and its recall."""
     hits, rows = ranking.verdicts[0]
     scores, truths = ranking.scores[rows], len(ranking.truths)
     below = np.append(scores[1:], min(MIN_SCORE, scores[-1] / 2))
@@ -47,7 +49,9 @@ def _fit(ranking: Ranking, recall: float) -> tuple[float, float]:
     right = np.cumsum(hits)[ends]
     merit = np.minimum(right / truths, recall) if recall else right / (ends + 1 + truths)
     best = merit.argmax()
-    return float(scores[ends[best]] + below[ends[best]]) / 2, float(right[best] / truths)
+    low, high = below[ends[best]], scores[ends[best]]
+    share = _KEEN if recall else 0.5
+    return float(low + share * (high - low)), float(right[best] / truths)
 
 
 def assess(
