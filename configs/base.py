@@ -53,6 +53,9 @@ def get_config() -> ConfigDict:
 
     config.model = model = ConfigDict()
     model.channels = _or_auto(3)  # or 1
+    # Or darknet, darknet_tiny, elan, mobilenetv3, shufflenetv2, ghostnet.
+    model.backbone = "yolov5"
+    model.neck = "yolov5"  # or yolov3, elan; or yolov3_tiny, which has no output at stride 8
     model.widths = (32, 64, 128, 256, 512)  # the stem, then strides 4, 8, 16 and 32
     model.depths = (1, 2, 3, 1)  # bottlenecks in each backbone stage
     model.neck_widths = (128, 256, 512)  # the outputs at strides 8, 16 and 32
@@ -65,7 +68,7 @@ def get_config() -> ConfigDict:
     model.backbone_block = "c3"  # or cg2, csbl, residual
     model.neck_block = "c3"  # or cg2, csbl, residual
     model.cbam = False  # CBAM before the pyramid
-    model.pyramid = "sppf"  # or sppf_a, atpf
+    model.pyramid = "sppf"  # or sppf_a, atpf, sppcsp, none
     model.attention = "ca"  # inside ATPF; or se, cbam, eca
     model.upsample = "nearest"  # or carafe
     model.fusion = "concat"  # or weighted_last (the last concatenation), bifpn (weighted sums)

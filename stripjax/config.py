@@ -37,7 +37,7 @@ def _one_of(*choices: str) -> Rule:
 def _anchor_table(value: Any) -> bool:
     try:
         sides = [side for level in value for width, height in level for side in (width, height)]
-        return [len(level) for level in value] == [3, 3, 3] and min(sides) > 0
+        return {len(level) for level in value} == {3} and min(sides) > 0
     except (TypeError, ValueError):
         return False
 
@@ -52,7 +52,7 @@ _COUNT: Rule = (
     "a whole number above 0",
     lambda value: isinstance(value, Integral) and int(value) > 0,
 )
-_SHARE: Rule = ("from 0 to 1", lambda value: isinstance(value, Real) and value <= 1)
+_SHARE: Rule = ("from 0 to 1", lambda value: isinstance(value, Real) and 0 <= float(value) <= 1)
 _BELOW_ONE: Rule = ("at least 0 and below 1", lambda value: 0 <= value < 1)
 _PROPER_SHARE: Rule = ("between 0 and 1", lambda value: 0 < value < 1)
 _RULES: dict[str, Rule] = {
@@ -63,7 +63,7 @@ _RULES: dict[str, Rule] = {
     "data.window": ("empty, or a lower and a higher value", _window),
     "data.pipeline": _one_of("auto", "resident", "tfdata"),
     "data.augment_on": _one_of("auto", "host", "device"),
-    "anchors.sizes": ("three levels of three positive (width, height) pairs", _anchor_table),
+    "anchors.sizes": ("levels of three positive (width, height) pairs", _anchor_table),
     "anchors.max_ratio": ("above 1", lambda value: value > 1),
     "inference.border": ("a multiple of 16", lambda value: value % 16 == 0),
     **dict.fromkeys(["epochs", "validate_every", "batch_size", "inference.max_detections"], _COUNT),
@@ -179,4 +179,6 @@ def check(config: ConfigDict) -> None:
         raise InputError("inference.recall: needs inference.threshold=auto, to be fitted for it")
     if config.image_size != AUTO:
         image_shape(config)
-    Architecture(**{**config.model, "channels": flat["model.channels"]})
+    design = Architecture(**{**config.model, "channels": flat["model.channels"]})
+    if design.head == "anchors" and len(config.anchors.sizes) != len(design.strides):
+        raise InputError(f"anchors.sizes: needs one level for each of the strides {design.strides}")

@@ -22,6 +22,16 @@ from stripjax.training import checkpoints
 ROOT = Path(__file__).parent.parent
 NARROW = {"widths": (4, 8, 8, 16, 16), "depths": (1, 1, 1, 1), "neck_widths": (8, 16, 16)}
 
+# What narrows each comparison network for a test, by its config's name. Two have fixed widths.
+OTHER_NETWORKS = {
+    "yolov3": NARROW | {"depths": (1, 2, 0, 1), "neck_depth": 1},
+    "yolov3_tiny": {key: NARROW[key] for key in ("widths", "neck_widths")},
+    "yolov7_tiny": NARROW | {"depths": (0, 2, 1, 1), "neck_depth": 1},
+    "shufflenetv2": NARROW,
+    "mobilenetv3": {"neck_widths": (8, 16, 16), "neck_depth": 0},
+    "ghostnet": {"neck_widths": (8, 16, 16), "neck_depth": 0, "pyramid": "sppcsp"},
+}
+
 
 def tiny_config(folder):
     """Learns something from the `steel` fixture in seconds, at a size that is not square."""

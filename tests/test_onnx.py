@@ -53,8 +53,10 @@ def assert_same(a, b):
             "head": "anchor_free",
             "fusion": "bifpn",
         },
+        {"backbone": "shufflenetv2", "pyramid": "sppcsp", "neck": "elan"},
+        {"backbone": "darknet_tiny", "depths": (1, 2, 3, 1), "neck": "yolov3_tiny"},
     ],
-    ids=["fpd", "cgnet", "resnet"],
+    ids=["fpd", "cgnet", "resnet", "shufflenet", "tiny"],
 )
 def test_every_kind_of_block_is_exported_in_standard_operators(switches, tmp_path):
     design, rng = Architecture(**NARROW | switches), np.random.default_rng(0)
@@ -67,7 +69,7 @@ def test_every_kind_of_block_is_exported_in_standard_operators(switches, tmp_pat
         )
 
     config = load_config("base")
-    anchors = config.anchors.sizes if design.head == "anchors" else None
+    anchors = config.anchors.sizes[-len(design.strides) :] if design.head == "anchors" else None
     description = Description.from_config(config, (32, 64), design, "ab", anchors, [])
     write_model(
         tmp_path / "model",

@@ -18,7 +18,7 @@ from stripjax.models.architecture import Architecture
 
 FILE_NAME = "model.safetensors"
 HEADER = "stripjax"  # the key under which a file keeps its description
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _UNFITTED = {"anchors": 0.25, "anchor_free": 0.1}  # each head's usual best threshold
 _OVERLAP = 0.5  # for a model that has none of its own
 
@@ -31,7 +31,7 @@ class Description:
 
     architecture: Architecture | None  # None for a user's own module
     classes: tuple[str, ...]
-    anchors: list[Any] | None  # (3, 3, 2) in pixels; None for the anchor-free head
+    anchors: list[Any] | None  # (levels, 3, 2) in pixels; None for the anchor-free head
     preprocessing: Preprocessing
     nms_iou: float
     max_detections: int

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from stripjax.models.architecture import STRIDES
+from stripjax.models.architecture import strides_of
 from stripjax.nn.conv import Conv, uniform
 from stripjax.ops.conv import conv
 from stripjax.ops.norm import per_channel, widen
@@ -51,7 +51,7 @@ class Cells(NamedTuple):
     @classmethod
     def of(cls, levels: Sequence[Array]) -> "Cells":
         grids = [np.indices(x.shape[1:3]).reshape(2, -1)[::-1].T for x in levels]
-        strides = np.repeat(STRIDES, list(map(len, grids)))[:, None].astype(np.float32)
+        strides = np.repeat(strides_of(levels), list(map(len, grids)))[:, None].astype(np.float32)
         return cls((np.concatenate(grids).astype(np.float32) + 0.5) * strides, strides)
 
     def boxes(self, edges: Array) -> Array:

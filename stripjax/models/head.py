@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from stripjax.boxes import from_centres
-from stripjax.models.architecture import STRIDES
+from stripjax.models.architecture import strides_of
 from stripjax.models.free_head import decode_free
 from stripjax.nn.conv import uniform
 from stripjax.ops.conv import conv
@@ -53,12 +53,12 @@ def decode_boxes(outputs: Array, cells: Array | int, anchors: Array) -> Array:
 def decode(levels: Sequence[Array], anchors: Array | None) -> tuple[Array, Array]:
     """All levels' (B, N, 4) boxes in pixels and (B, N, classes) scores.
 
-    `anchors` are (3, 3, 2) in pixels, or None for the anchor-free head.
+    `anchors` are (levels, 3, 2) in pixels, or None for the anchor-free head.
     """
     if anchors is None:
         return decode_free(levels)
     boxes, scores = [], []
-    for i, (outputs, stride) in enumerate(zip(levels, STRIDES, strict=True)):
+    for i, (outputs, stride) in enumerate(zip(levels, strides_of(levels), strict=True)):
         batch, height, width = outputs.shape[:3]
         cells = jnp.stack(jnp.meshgrid(jnp.arange(width), jnp.arange(height)), axis=-1)
         level = decode_boxes(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from stripjax.models.architecture import Architecture
+from stripjax.models.other_necks import OTHER_NECKS
 from stripjax.nn.conv import Conv, GhostConv
 from stripjax.nn.fusion import ASFF, CARAFE, WeightedFusion
 from stripjax.nn.stages import stage
@@ -19,6 +20,8 @@ class Neck(nn.Module):
     @nn.compact
     def __call__(self, levels: Sequence[Array], train: bool) -> list[Array]:
         a = self.architecture
+        if a.neck in OTHER_NECKS:
+            return OTHER_NECKS[a.neck](a, levels, train)
         conv = GhostConv if a.ghost else Conv
         bifpn = a.fusion == "bifpn"
         p3, p4, p5 = levels

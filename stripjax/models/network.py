@@ -1,5 +1,6 @@
-"""The whole network. YOLOv5s, CG-Net and YOLOv5s-FPD are three settings of it."""
+"""The whole network. YOLOv5s, CG-Net, YOLOv5s-FPD and the others are settings of it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -19,7 +20,7 @@ Variables = dict[str, Any]
 
 
 class Network(nn.Module):
-    """Maps (B, H, W, channels) images in 0..1 to the head's outputs at strides 8, 16 and 32."""
+    """Maps (B, H, W, channels) images in 0..1 to the head's outputs at each of its strides."""
 
     architecture: Architecture
     classes: int
@@ -28,17 +29,20 @@ class Network(nn.Module):
     def __call__(self, images: Array, train: bool = False) -> list[Array]:
         if any(side % STRIDES[-1] for side in images.shape[1:3]):
             raise InputError(f"images of {images.shape[1:3]} px: sides must be divisible by 32")
-        features = Backbone(self.architecture, name="backbone")(images, train)
-        levels = Neck(self.architecture, name="neck")(features, train)
-        if self.architecture.head == "anchor_free":
-            return [
-                FreeHead(self.classes, self.architecture.head_depth, name=f"head{i + 3}")(x, train)
-                for i, x in enumerate(levels)
-            ]
-        return [
-            Head(self.classes, stride, name=f"head{i + 3}")(x)
-            for i, (x, stride) in enumerate(zip(levels, STRIDES, strict=True))
-        ]
+        a, outputs = self.architecture, []
+        levels = Neck(a, name="neck")(self.features(images, train), train)
+        for x, stride in zip(levels, a.strides, strict=True):
+            name = f"head{stride.bit_length() - 1}"
+            if a.head == "anchor_free":
+                outputs.append(FreeHead(self.classes, a.head_depth, name=name)(x, train))
+            else:
+                outputs.append(Head(self.classes, stride, name=name)(x))
+        return outputs
+
+    @nn.nowrap
+    def features(self, images: Array, train: bool) -> Sequence[Array]:
+        """The backbone's three outputs. A subclass may put blocks of its own here."""
+        return Backbone(self.architecture, name="backbone")(images, train)
 
     @nn.nowrap
     def variable_shapes(self) -> Variables:

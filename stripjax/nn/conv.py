@@ -11,7 +11,7 @@ from jax import Array
 from stripjax.ops import norm
 from stripjax.ops.conv import conv, quantise_kernel
 from stripjax.ops.deform import deform_conv
-from stripjax.ops.depthwise import depthwise_conv
+from stripjax.ops.depthwise import strided_depthwise_conv
 from stripjax.ops.layout import space_to_depth
 from stripjax.ops.pooling import max_pool
 
@@ -91,11 +91,29 @@ class DepthwiseConv(nn.Module):
     """Depthwise convolution, batch norm and SiLU."""
 
     size: int
+    stride: int = 1
+    silu: bool = True
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
-        y = depthwise_conv(x, _kernel(self, self.size, 1, x.shape[-1]))
-        return BatchNorm(name="norm")(y, train)
+        y = strided_depthwise_conv(x, _kernel(self, self.size, 1, x.shape[-1]), self.stride)
+        return BatchNorm(self.silu, name="norm")(y, train)
+
+
+class ImageConv(nn.Module):
+    """A `Conv` of the image. Like `Stem`, it takes a grey one as one channel."""
+
+    features: int
+    channels: int
+    size: int
+    stride: int
+    silu: bool = True
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        kernel = _kernel(self, self.size, self.channels, self.features)
+        y = conv(x, kernel.sum(2, keepdims=True) if x.shape[-1] == 1 else kernel, self.stride)
+        return BatchNorm(self.silu, name="norm")(y, train)
 
 
 class Stem(nn.Module):

@@ -1,4 +1,4 @@
-"""Pooling pyramids, which end the backbone. Each keeps its input's shape."""
+"""Pooling pyramids, which end the backbone."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -30,6 +30,22 @@ class SPPF(nn.Module):
         return Conv(x.shape[-1], name="out")(jnp.concatenate(levels, axis=-1), train)
 
 
+def _pooled_and_plain(x: Array, train: bool) -> Array:
+    """Two half-width branches side by side, as layers of the calling module."""
+    half = x.shape[-1] // 2
+    levels = _serial_pools(Conv(half, name="reduce")(x, train), 3)
+    pooled = Conv(half, name="merge")(jnp.concatenate(levels, axis=-1), train)
+    return jnp.concatenate([pooled, Conv(half, name="bypass")(x, train)], axis=-1)
+
+
+class SPPCSP(nn.Module):
+    """YOLOv7-tiny's pyramid: a pooled branch and a plain one. It alone halves the width."""
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        return Conv(x.shape[-1] // 2, name="out")(_pooled_and_plain(x, train), train)
+
+
 class ATPF(nn.Module):
     """CG-Net's pyramid: a pooled branch and a plain one, weighed by attention."""
 
@@ -37,9 +53,5 @@ class ATPF(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
-        half = x.shape[-1] // 2
-        levels = _serial_pools(Conv(half, name="reduce")(x, train), 3)
-        pooled = Conv(half, name="merge")(jnp.concatenate(levels, axis=-1), train)
-        y = jnp.concatenate([pooled, Conv(half, name="bypass")(x, train)], axis=-1)
-        y = ATTENTIONS[self.attention](name="attention")(y, train)
+        y = ATTENTIONS[self.attention](name="attention")(_pooled_and_plain(x, train), train)
         return Conv(x.shape[-1], name="out")(y, train)

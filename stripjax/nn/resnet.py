@@ -3,27 +3,20 @@
 import flax.linen as nn
 from jax import Array
 
-from stripjax.nn.conv import BatchNorm, Conv, uniform
-from stripjax.ops.conv import conv
+from stripjax.nn.conv import Conv, ImageConv
 from stripjax.ops.pooling import max_pool
 
 
-class ResNetStem(nn.Module):
-    """Quarters the image: a 7x7 at stride 2, batch norm, ReLU and a max-pool.
+class ResNetStem(ImageConv):
+    """Quarters the image: a convolution at stride 2, batch norm, ReLU and a max-pool."""
 
-    Like `Stem`, it takes a grey image as one channel, with the result of its three copies.
-    """
+    size: int = 7
+    stride: int = 2
+    silu: bool = False
 
-    features: int
-    channels: int
-
-    @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
-        shape = (7, 7, self.channels, self.features)
-        kernel = self.param("kernel", uniform(7 * 7 * self.channels), shape)
-        y = conv(x, kernel.sum(2, keepdims=True) if x.shape[-1] == 1 else kernel, 2)
-        y = BatchNorm(silu=False, name="norm")(y, train)
-        return nn.relu(max_pool(y, 3, 2))  # the two commute, and this order is less work
+        # The pool and the ReLU commute, and this order is less work.
+        return nn.relu(max_pool(super().__call__(x, train), 3, 2))
 
 
 class BasicBlock(nn.Module):

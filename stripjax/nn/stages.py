@@ -1,4 +1,4 @@
-"""The blocks that do most of the work at each scale: C3, CSBL, CG2 and a residual stack."""
+"""The blocks that do most of the work at each scale: C3, CSBL, CG2 and their older rivals."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -69,6 +69,37 @@ class Residual(nn.Module):
         for i in range(self.depth):
             x = x + Conv(self.features, 3, name=f"spatial{i}")(x, train)
         return x
+
+
+class DarknetStage(nn.Module):
+    """`depth` pairs of a halving 1x1 and a 3x3, each added to its input unless given `features`."""
+
+    depth: int
+    features: int = 0
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        features = self.features or x.shape[-1]
+        for i in range(self.depth):
+            y = Conv(features // 2, name=f"reduce{i}")(x, train)
+            y = Conv(features, 3, name=f"spatial{i}")(y, train)
+            x = y if self.features else x + y
+        return x
+
+
+class ELAN(nn.Module):
+    """Two half-width branches, one through `depth` 3x3s, with every result on the way joined."""
+
+    features: int
+    depth: int
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        half = self.features // 2
+        parts = [Conv(half, name=name)(x, train) for name in ("bypass", "main")]
+        for i in range(self.depth):
+            parts.append(Conv(half, 3, name=f"spatial{i}")(parts[-1], train))
+        return Conv(self.features, name="out")(jnp.concatenate(parts, axis=-1), train)
 
 
 def stage(kind: str, features: int, depth: int, residual: bool, name: str) -> nn.Module:

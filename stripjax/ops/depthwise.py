@@ -13,6 +13,17 @@ from stripjax.runtime import on_cpu
 _BAND = 14  # rows summed at once in the kernel's gradient; longer sums are not vectorised
 
 
+def strided_depthwise_conv(x: Array, kernel: Array, stride: int) -> Array:
+    """`depthwise_conv` at every `stride`th pixel. Forwards, XLA computes no others."""
+    if textbook.value:
+        padding, layout = [(len(kernel) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+        return lax.conv_general_dilated(
+            x, kernel, (stride, stride), padding, None, None, layout, x.shape[-1]
+        )
+    y = depthwise_conv(x, kernel)
+    return lax.slice(y, (0, 0, 0, 0), y.shape, (1, stride, stride, 1)) if stride > 1 else y
+
+
 @jax.custom_vjp
 @jax.jit
 def depthwise_conv(x: Array, kernel: Array) -> Array:
@@ -20,10 +31,6 @@ def depthwise_conv(x: Array, kernel: Array) -> Array:
 
     A sum of shifted slices: XLA's grouped convolution is tens of times slower on a CPU.
     """
-    if textbook.value:
-        return lax.conv_general_dilated(
-            x, kernel, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"), x.shape[-1]
-        )
     taps = kernel.reshape(-1, kernel.shape[-1])
     shifts = unfold(x, kernel.shape[0])
     terms = [widen(shift) * per_channel(taps[i], x) for i, shift in enumerate(shifts)]

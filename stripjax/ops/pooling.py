@@ -27,3 +27,13 @@ def max_pool(x: Array, size: int, stride: int = 1) -> Array:
         shifts = [lax.slice_in_dim(padded, i, i + length, stride, axis) for i in range(size)]
         x = reduce(jnp.maximum, shifts)
     return x
+
+
+def pool_pairs(x: Array, stride: int) -> Array:
+    """Pools over 2x2 windows, without padding."""
+    if textbook.value:
+        return nn.max_pool(x, window_shape=(2, 2), strides=(stride, stride), padding="VALID")
+    for axis in (1, 2):
+        pair = (lax.slice_in_dim(x, i, x.shape[axis] - 1 + i, stride, axis) for i in (0, 1))
+        x = jnp.maximum(*pair)
+    return x

@@ -16,7 +16,7 @@ MAX_BOXES = 20_000  # more would slow the search without changing its result
 
 
 def given_anchors(config: ConfigDict) -> np.ndarray | None:
-    """The config's (3, 3, 2) anchors, or None for the anchor-free head."""
+    """The config's (levels, 3, 2) anchors, or None for the anchor-free head."""
     return np.array(config.anchors.sizes, np.float32) if config.model.head == "anchors" else None
 
 
@@ -32,7 +32,7 @@ def fit_anchors(
     max_ratio: float,
     seed: int,
 ) -> tuple[np.ndarray, float]:
-    """Returns (3, 3, 2) anchors, the given ones if they will do, and the share of boxes covered."""
+    """Returns anchors, the given ones if they will do, and the share of boxes covered."""
     rng = np.random.default_rng(seed)
     per_image = [
         geometry.sizes(s.boxes) * np.divide(fitted_shape(s.shape, frame), s.shape)[::-1]

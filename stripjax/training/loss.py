@@ -14,12 +14,12 @@ from optax.losses import sigmoid_binary_cross_entropy
 
 from stripjax import boxes as geometry
 from stripjax.data.augment import Batch
-from stripjax.models.architecture import STRIDES
+from stripjax.models.architecture import STRIDES, strides_of
 from stripjax.models.head import decode_boxes
 from stripjax.ops.collectives import device_count, sum_over_devices
 from stripjax.ops.norm import widen
 
-LEVEL_WEIGHTS = (4.0, 1.0, 0.4)  # of objectness, by stride
+LEVEL_WEIGHTS = (4.0, 1.0, 0.4)  # of objectness, from the finest level
 _EPSILON = 1e-7
 
 
@@ -121,7 +121,9 @@ class AnchorLoss:
         )
         grids = np.array([x.shape[2:0:-1] for x in levels])
         cells = grids.prod(1)
-        each = _Level(np.array(STRIDES, np.int32), anchors, grids, cells.cumsum() - cells)
+        each = _Level(
+            np.array(strides_of(levels), np.int32), anchors, grids, cells.cumsum() - cells
+        )
         sums, places, wanted = jax.vmap(partial(_claim_sums, outputs, batch, self.max_ratio))(each)
         claims = jnp.maximum(sum_over_devices(lax.stop_gradient(sums[:, 2:])), 1)
         box, classes = (sums[:, :2] / claims).sum(0)
@@ -129,12 +131,13 @@ class AnchorLoss:
         # Where claims share a cell the best one sets the target, in whatever order they come.
         present = jnp.zeros(outputs.shape[:-1], outputs.dtype)
         present = present.at[jnp.arange(images)[None, :, None, None], places].max(wanted)
-        weights = np.repeat(LEVEL_WEIGHTS / (cells * per_cell * images * device_count()), cells)
+        balance = LEVEL_WEIGHTS[: len(levels)]
+        weights = np.repeat(balance / (cells * per_cell * images * device_count()), cells)
         errors = sigmoid_binary_cross_entropy(outputs[..., 4], present)
         objectness = (errors * weights[None, :, None].astype(errors.dtype)).sum()
 
         area = math.prod(batch.images.shape[1:3]) / 640**2
-        return jnp.stack(
+        return (len(STRIDES) / len(levels)) * jnp.stack(
             [
                 box * self.box,
                 objectness * self.objectness * area,

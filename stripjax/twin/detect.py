@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms, box_area, box_convert, box_iou
 
-from stripjax.models.architecture import STRIDES
+from stripjax.models.architecture import strides_of
 
 BINS, FIRST_BIN = 16, -0.5  # the distances that the anchor-free head weighs, a cell apart
 
@@ -23,7 +23,7 @@ def list_cells(levels: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor
     outputs = torch.cat([x.flatten(2) for x in levels], 2).mT
     outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
     centres, strides = [], []
-    for x, stride in zip(levels, STRIDES, strict=True):
+    for x, stride in zip(levels, strides_of(levels), strict=True):
         rows, columns = (torch.arange(side).to(outputs) + 0.5 for side in x.shape[2:])
         centres.append(stride * torch.cartesian_prod(rows, columns).flip(1))
         strides.append(outputs.new_full((len(centres[-1]), 1), stride))
@@ -40,13 +40,13 @@ def free_boxes(edges: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
 def decode(levels: Sequence[Tensor], anchors: Tensor | None) -> tuple[Tensor, Tensor]:
     """(B, N, 4) boxes in pixels and (B, N, classes) scores.
 
-    `anchors` are (3, 3, 2) in pixels, or None for the anchor-free head.
+    `anchors` are (levels, 3, 2) in pixels, or None for the anchor-free head.
     """
     if anchors is None:
         edges, logits, centres, strides = list_cells(levels)
         return free_boxes(edges, centres, strides), logits.sigmoid()
     boxes, scores = [], []
-    for outputs, sizes, stride in zip(levels, anchors, STRIDES, strict=True):
+    for outputs, sizes, stride in zip(levels, anchors, strides_of(levels), strict=True):
         outputs = outputs.to(anchors.dtype)
         rows, columns = (torch.arange(side, device=outputs.device) for side in outputs.shape[1:3])
         cells = torch.cartesian_prod(rows, columns).flip(1).view(len(rows), len(columns), 1, 2)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import box_convert, complete_box_iou
 
-from stripjax.models.architecture import STRIDES
+from stripjax.models.architecture import strides_of
 from stripjax.twin.detect import boxes_in_cells
 
 BALANCE = (4.0, 1.0, 0.4)
@@ -55,13 +55,14 @@ def loss_terms(
     Args:
         levels: the network's outputs.
         targets: the batch's boxes.
-        anchors: (3, 3, 2) in pixels.
+        anchors: (levels, 3, 2) in pixels.
         gains: a config's `loss` section.
         max_ratio: a config's `anchors.max_ratio`.
     """
     box = objectness = classes = anchors.new_zeros(())
     count = levels[0].shape[-1] - 5
-    for outputs, sizes, stride, balance in zip(levels, anchors, STRIDES, BALANCE, strict=True):
+    strides, balances = strides_of(levels), BALANCE[: len(levels)]
+    for outputs, sizes, stride, balance in zip(levels, anchors, strides, balances, strict=True):
         outputs, sizes, truth = outputs.to(anchors.dtype), sizes / stride, targets.boxes / stride
         _, height, width, _, depth = outputs.shape
         which, anchor, cells = claims(truth, sizes, height, width, max_ratio)
@@ -78,8 +79,8 @@ def loss_terms(
                 one_hot = F.one_hot(targets.labels[which], count).to(rows.dtype)
                 classes = classes + F.binary_cross_entropy_with_logits(rows[slots, 5:], one_hot)
         objectness = objectness + balance * F.binary_cross_entropy_with_logits(rows[:, 4], wanted)
-    pixels = levels[0].shape[1] * levels[0].shape[2] * STRIDES[0] ** 2
-    return torch.stack(
+    pixels = levels[0].shape[1] * levels[0].shape[2] * strides[0] ** 2
+    return (3 / len(levels)) * torch.stack(
         [
             box * gains["box"],
             objectness * gains["objectness"] * pixels / 640**2,

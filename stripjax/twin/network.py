@@ -1,106 +1,15 @@
-"""Backbone, neck and head, under the layer names of the stored formats."""
+"""The heads and the whole network, under the layer names of the stored formats."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from stripjax.models.architecture import STRIDES, Architecture
-from stripjax.twin.attention import CBAM
-from stripjax.twin.conv import Conv, DeformConv, Focus, GhostConv
+from stripjax.models.architecture import Architecture
+from stripjax.twin.backbones import Backbone
+from stripjax.twin.conv import Conv
 from stripjax.twin.detect import BINS
-from stripjax.twin.fusion import ASFF, Carafe, Concat, Weighted
-from stripjax.twin.resnet import ResNetStage, ResNetStem
-from stripjax.twin.stages import ATPF, SPPF, stage
-
-
-class Backbone(nn.Sequential):
-    def __init__(self, design: Architecture) -> None:
-        super().__init__()
-        widths = design.widths
-        if design.stem == "conv":
-            self.stem = Conv(design.channels, widths[0], 6, 2)
-        elif design.stem == "resnet":
-            self.stem = ResNetStem(design.channels, widths[0])
-        else:
-            self.stem = Focus(design.channels, widths[0], 2 if design.stem == "patch" else 1)
-        down = DeformConv if design.deformable else GhostConv if design.ghost else Conv
-        for level, depth in enumerate(design.depths, 2):
-            inputs, width = widths[level - 2 : level]
-            if design.stem == "resnet" and level < 5:
-                stride = 1 if level == 2 else 2
-                self.add_module(f"stage{level}", ResNetStage(inputs, width, depth, stride))
-                continue
-            if (level, design.stem) != (2, "patch"):
-                self.add_module(f"down{level}", down(inputs, width, 3, 2))
-                inputs = width
-            self.add_module(
-                f"stage{level}", stage(design.backbone_block, inputs, width, depth, True)
-            )
-        if design.cbam:
-            self.cbam = CBAM(widths[-1])
-        if design.pyramid == "atpf":
-            self.pyramid: nn.Module = ATPF(widths[-1], design.attention)
-        else:
-            self.pyramid = SPPF(widths[-1], extended=design.pyramid == "sppf_a")
-
-    def forward(self, x: Tensor) -> list[Tensor]:
-        features = []
-        for name, layer in self.named_children():
-            x = layer(x)
-            if name in ("stage3", "stage4", "pyramid"):
-                features.append(x)
-        return features
-
-
-class Neck(nn.Module):
-    def __init__(self, design: Architecture) -> None:
-        super().__init__()
-        p3, p4, p5 = design.widths[2:]
-        n3, n4, n5 = design.neck_widths
-        conv = GhostConv if design.ghost else Conv
-        self.summed = summed = design.fusion == "bifpn"
-
-        def up(channels: int) -> nn.Module:
-            return Carafe(channels) if design.upsample == "carafe" else nn.Upsample(scale_factor=2)
-
-        def fusion(count: int, weighted: bool = False) -> nn.Module:
-            return Weighted(count, summed) if summed or weighted else Concat()
-
-        def block(first: int, second: int, outputs: int) -> nn.Module:
-            inputs = first if summed else first + second
-            return stage(design.neck_block, inputs, outputs, design.neck_depth, False)
-
-        self.lateral5, self.up5 = conv(p5, n4), up(n4)
-        self.middle4_fusion, self.middle4 = fusion(2), block(n4, p4, n4)
-        self.lateral4, self.up4 = conv(n4, n3), up(n3)
-        self.out3_fusion, self.out3 = fusion(2), block(n3, p3, n3)
-        self.bottom_up = design.bottom_up
-        if self.bottom_up:
-            lowered = n4 if summed else n3
-            self.down3 = conv(n3, lowered, 3, 2)
-            self.out4_fusion, self.out4 = fusion(3), block(lowered, n3, n4)
-            self.down4 = conv(n4, n4, 3, 2)
-            self.out5_fusion = fusion(2, weighted=design.fusion == "weighted_last")
-            self.out5 = block(n4, n4, n5)
-        self.blenders = [f"asff{level + 3}" for level in range(3) if design.asff]
-        for level, name in enumerate(self.blenders):
-            self.add_module(name, ASFF(design.neck_widths, level))
-
-    def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
-        p3, p4, p5 = features
-        t5 = self.lateral5(p5)
-        middle = self.middle4(self.middle4_fusion([self.up5(t5), p4]))
-        t4 = self.lateral4(middle)
-        out3 = self.out3(self.out3_fusion([self.up4(t4), p3]))
-        out4, out5 = middle, t5
-        if self.bottom_up:
-            skips = [p4, middle] if self.summed else [t4]
-            out4 = self.out4(self.out4_fusion([self.down3(out3), *skips]))
-            out5 = self.out5(self.out5_fusion([self.down4(out4), t5]))
-        outputs = [out3, out4, out5]
-        return [getattr(self, name)(outputs) for name in self.blenders] or outputs
+from stripjax.twin.necks import NECKS
 
 
 class Head(nn.Conv2d):
@@ -137,19 +46,23 @@ class FreeHead(nn.Conv2d):
 
 
 class Network(nn.Module):
-    """Takes (B, channels, H, W) images from 0 to 1 to the head's outputs at the three strides."""
+    """Takes (B, channels, H, W) images from 0 to 1 to the head's outputs at each stride."""
 
     def __init__(self, architecture: Architecture, classes: int) -> None:
         super().__init__()
         self.backbone = Backbone(architecture)
-        self.neck = Neck(architecture)
-        self.head3, self.head4, self.head5 = (
-            Head(width, classes, stride)
-            if architecture.head == "anchors"
-            else FreeHead(width, classes, architecture.head_depth)
-            for width, stride in zip(architecture.neck_widths, STRIDES, strict=True)
-        )
+        self.neck = NECKS[architecture.neck](architecture, self.backbone.widths)
+        self.heads = []
+        for level, width in enumerate(architecture.neck_widths, 3):
+            if 2**level in architecture.strides:
+                self.heads.append(name := f"head{level}")
+                self.add_module(
+                    name,
+                    Head(width, classes, 2**level)
+                    if architecture.head == "anchors"
+                    else FreeHead(width, classes, architecture.head_depth),
+                )
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        out3, out4, out5 = self.neck(self.backbone(images))
-        return [self.head3(out3), self.head4(out4), self.head5(out5)]
+        levels = self.neck(self.backbone(images))
+        return [getattr(self, name)(x) for name, x in zip(self.heads, levels, strict=True)]

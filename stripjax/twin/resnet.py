@@ -7,8 +7,8 @@ from stripjax.twin.conv import Conv
 
 
 class ResNetStem(Conv):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs, 7, 2, silu=False)
+    def __init__(self, inputs: int, outputs: int, size: int = 7) -> None:
+        super().__init__(inputs, outputs, size, 2, silu=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.max_pool2d(super().forward(x).relu(), 3, 2, 1)

@@ -67,6 +67,38 @@ class Residual(nn.Module):
         return x
 
 
+class DarknetStage(nn.Module):
+    def __init__(self, inputs: int, outputs: int, depth: int, residual: bool) -> None:
+        super().__init__()
+        for i in range(depth):
+            self.add_module(f"reduce{i}", Conv(outputs if i else inputs, outputs // 2))
+            self.add_module(f"spatial{i}", Conv(outputs // 2, outputs, 3))
+        self.residual = residual
+
+    def forward(self, x: Tensor) -> Tensor:
+        layers = list(self.children())
+        for reduce, spatial in zip(layers[::2], layers[1::2], strict=True):
+            y = spatial(reduce(x))
+            x = x + y if self.residual else y
+        return x
+
+
+class ELAN(nn.Module):
+    def __init__(self, inputs: int, outputs: int, depth: int) -> None:
+        super().__init__()
+        half, self.depth = outputs // 2, depth
+        self.bypass, self.main = Conv(inputs, half), Conv(inputs, half)
+        for i in range(depth):
+            self.add_module(f"spatial{i}", Conv(half, half, 3))
+        self.out = Conv((2 + depth) * half, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = [self.bypass(x), self.main(x)]
+        for i in range(self.depth):
+            parts.append(getattr(self, f"spatial{i}")(parts[-1]))
+        return self.out(torch.cat(parts, 1))
+
+
 def stage(kind: str, inputs: int, outputs: int, depth: int, residual: bool) -> nn.Module:
     if kind == "residual":
         return Residual(inputs, outputs, depth)
@@ -96,6 +128,21 @@ class SPPF(nn.Module):
         if self.extended:
             scales.append(_pool(torch.cat([scales[1], scales[3]], 1)))
         return self.out(torch.cat(scales, 1))
+
+
+class SPPCSP(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        half = channels // 2
+        self.reduce = Conv(channels, half)
+        self.merge = Conv(4 * half, half)
+        self.bypass = Conv(channels, half)
+        self.out = Conv(2 * half, half)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.reduce(x)
+        y = self.merge(torch.cat([y, *(_pool(y, size) for size in (5, 9, 13))], 1))
+        return self.out(torch.cat([y, self.bypass(x)], 1))
 
 
 class ATPF(nn.Module):
