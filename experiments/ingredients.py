@@ -13,9 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from queue import Queue
 from typing import Any
 
-from experiments.benchmark.tables import markdown, spread
+from experiments.benchmark.tables import spread
 from experiments.search import trials
 from stripjax import load_config
+from stripjax.studies.tables import markdown
 
 EPOCHS = 20
 _SGD = {"method": "sgd", "learning_rate": 0.01, "momentum": 0.937, "weight_decay": 0.0005 / 16}

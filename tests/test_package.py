@@ -10,7 +10,7 @@ import zipfile
 from helpers import ROOT
 
 LAYERS = ["boxes", "ops", "nn", "models", "data", "inference", "evaluation", "training"]
-LAYERS += ["export", "twin", "parity", "cli"]
+LAYERS += ["studies", "export", "twin", "parity", "cli"]
 
 
 def test_the_wheel_trains_the_demo_outside_the_checkout(tmp_path):

@@ -22,11 +22,12 @@ from matplotlib.ticker import LogLocator
 
 from experiments.benchmark import workspace
 from experiments.benchmark.machine import ROOT, describe, environment
-from experiments.benchmark.tables import markdown, spread
+from experiments.benchmark.tables import spread
 from stripjax.data.reading import read_dataset
 from stripjax.evaluation.evaluate import evaluate_predictions
 from stripjax.evaluation.scores import MEAN_APS
 from stripjax.files import read_json
+from stripjax.studies.tables import markdown
 
 Run = dict[str, Any]
 

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
+from stripjax.studies.tables import markdown
+
 Row = dict[str, Any]
 
 # An H100 SXM's dense bfloat16 arithmetic and memory bandwidth.
@@ -39,12 +41,6 @@ def spread(values: list[float]) -> str:
     """The mean, with the standard deviation if there are several."""
     deviation = f" ± {statistics.stdev(values):.1f}" if values[1:] else ""
     return f"{statistics.mean(values):.1f}{deviation}"
-
-
-def markdown(header: list[str], rows: list[list[str]], words: int) -> str:
-    """A table whose first `words` columns are text, and the rest numbers."""
-    rule = ["---"] * words + ["--:"] * (len(header) - words)
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
 
 
 def advantage(first: Row, other: Row) -> float:

@@ -90,7 +90,7 @@ def run_parity(args: Namespace) -> int:
     from stripjax.parity.table import format_comparison
 
     if args.plot:
-        chart.check_destination(args.plot)
+        chart.check_suffix(args.plot)
     precisions = args.precision or (NAMES if args.plot else NAMES[:2])
     comparison = compare_network(config, args.model, precisions, args.steps)
     table = format_comparison(comparison, None if args.all_layers else 2)

@@ -23,11 +23,12 @@ _CHOICES_HELP = {
     "similar_classes": "allow takes names that look like typos as meant",
 }
 _EXTRAS = {
-    **dict.fromkeys(("torch", "torchvision", "matplotlib"), "torch"),
+    **dict.fromkeys(("torch", "torchvision"), "torch"),
     **dict.fromkeys(("onnx", "onnxruntime", "jax2onnx"), "onnx"),
 }
 _MODULES = {
     "data": "data_commands",
+    "study": "study_commands",
     **dict.fromkeys(("eval", "thresholds", "predict", "export"), "model_commands"),
 }
 
@@ -81,6 +82,30 @@ def _add_data_commands(data: argparse.ArgumentParser) -> None:
         sub.add_argument("--seed", type=int, dest="split_seed", metavar="N", help="default: 0")
         for name in ("val", "test"):
             sub.add_argument(f"--{name}-fraction", type=float, metavar="SHARE", help="default: 0.1")
+
+
+def _add_study(study: argparse.ArgumentParser) -> None:
+    study.set_defaults(config=None)  # the file names it, and takes overrides
+    study.epilog = "Set any key for all rows as --config.KEY=VALUE, such as --config.data.path=DIR."
+    study.add_argument("study", type=Path, metavar="FILE", help="a Python file that sets STUDY")
+    study.add_argument(
+        "--budget", metavar="NAME", help="one of the file's (default: its first), or smoke"
+    )
+    study.add_argument("--seeds", type=int, metavar="N", help="in place of the budget's")
+    division = study.add_mutually_exclusive_group()
+    division.add_argument("--splits", type=int, metavar="N", help="random ones; 1 is the config's")
+    division.add_argument("--folds", type=int, metavar="K", help="splits that test each image once")
+    study.add_argument("--rows", nargs="+", metavar="NAME", help="train only these")
+    study.add_argument(
+        "--jobs", type=int, metavar="N", help="runs at once (default: one for each GPU)"
+    )
+    study.add_argument("--on", choices=("test", "val"), default="test", help="the scores to show")
+    study.add_argument(
+        "--no-training", action="store_true", help="only measure costs and write tables"
+    )
+    study.add_argument(
+        "--out", type=Path, default=Path("runs/studies"), help="default: runs/studies"
+    )
 
 
 def _parser() -> _Parser:
@@ -157,6 +182,8 @@ def _parser() -> _Parser:
 
     summary = "Check, split or shard a dataset."
     _add_data_commands(commands.add_parser("data", help=summary, description=summary))
+
+    _add_study(command("study", "Train a study's rows over seeds and splits, and compare them."))
 
     parity = command("parity", "Compare JAX with PyTorch, layer by layer.", configured=True)
     parity.epilog = (

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,8 @@ class TrainingData:
     fingerprints: dict[str, dict[str, str]]  # by image name: its split, pixels and labels
     leaked: list[Sample]  # left out of training
     warnings: Problems
+    caveat: str = ""  # why no score on these images can be taken at face value
+    made_from: Sequence[Sample] = ()  # originals, if the training images were derived from any
 
 
 def prepare(section: Any, workdir: Path, begun: Mapping[str, str] | None = None) -> TrainingData:

@@ -79,9 +79,10 @@ class Sources:
         source = self.blank()
         if sample.corner:
             (left, top), (high, wide) = sample.corner, sample.shape
-            part = image[top : top + high, left : left + wide]
-            image = np.full((high, wide, part.shape[2]), FILL, np.uint8)
-            image[: part.shape[0], : part.shape[1]] = part
+            image = image[top : top + high, left : left + wide]
+            if image.shape[:2] != sample.shape:  # the frame is smaller than a tile
+                missing = (0, high - image.shape[0]), (0, wide - image.shape[1]), (0, 0)
+                image = np.pad(image, missing, constant_values=FILL)
         source.image[:height, :width] = resize(image, (height, width), self._image_shape[-1])
         source.size[:] = width, height
         source.boxes[:count] = geometry.rescale(sample.boxes, source.size / sample.shape[::-1])

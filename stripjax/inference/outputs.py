@@ -44,6 +44,11 @@ class Json:
         self._images.finish(f', "errors": {json.dumps(self._errors)}}}')
 
 
+def as_cell(text: str) -> str:
+    """Text that a spreadsheet will not take for a formula."""
+    return "'" * text.lstrip(" ").startswith(_FORMULA) + text
+
+
 class Csv:
     def __init__(self, file: TextIO) -> None:
         self._rows = csv.writer(file)
@@ -51,8 +56,7 @@ class Csv:
 
     def add(self, record: Record) -> None:
         for found in record.get("detections", ()):
-            texts = record["path"], found["label"]
-            cells = ("'" * text.lstrip(" ").startswith(_FORMULA) + text for text in texts)
+            cells = as_cell(record["path"]), as_cell(found["label"])
             corners = (f"{value:.2f}" for value in found["box"])
             self._rows.writerow([*cells, f"{found['score']:.4f}", *corners])
 

@@ -17,7 +17,7 @@ _SUFFIXES = (".png", ".svg", ".pdf")
 _LABELS = 60  # the most that fit along the axis
 
 
-def check_destination(path: Path) -> None:
+def check_suffix(path: Path) -> None:
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"{path}: a plot's name must end in one of {', '.join(_SUFFIXES)}")
 
@@ -26,7 +26,7 @@ def plot(comparison: Comparison, path: str | Path) -> None:
     """Draws each layer's relative error in each precision, to a PNG, SVG or PDF file."""
     from matplotlib.figure import Figure
 
-    check_destination(path := Path(path))
+    check_suffix(path := Path(path))
     depth = comparison.depths()
     figure = Figure((11, 10), layout="constrained")
     panels = figure.subplots(len(_TITLES), sharex=True, sharey=True)

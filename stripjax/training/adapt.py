@@ -15,11 +15,18 @@ from stripjax.data.dataset import Sample
 from stripjax.data.prepare import prepare
 from stripjax.models.architecture import STRIDES
 from stripjax.models.free_head import DISTANCES
-from stripjax.training.diet import Diet, defect_scale, fitting_overlap, input_for_tiles, needs_tiles
+from stripjax.training.diet import (
+    MAX_ENLARGEMENT,
+    Diet,
+    defect_scale,
+    fitting_overlap,
+    input_for_tiles,
+    large_shape,
+    needs_tiles,
+)
 
 THIN_SIDES = (8, 24)  # in pixels: what the short side of a thin box should come to
 LONGEST_SIDE = 2 * DISTANCES[-1] * STRIDES[-1]  # that the anchor-free head can give
-MAX_ENLARGEMENT = 2
 AREAS = (192**2, 640**2)  # shrinking for large boxes stops at the first; none exceeds the second
 EPOCHS_BY_ROOT = 5700  # over the root of the image count, so that updates grow with that root
 MIN_EPOCHS = 10
@@ -34,7 +41,7 @@ _LIKE_NEU_DET = [Sample("", Path(), (200, 200), np.array([[0, 0, 20, 60]]), np.z
 
 def fitting_size(samples: Sequence[Sample]) -> tuple[int, int]:
     """A (height, width) in the images' proportions, that shows thin boxes and spans long ones."""
-    shape = np.percentile([sample.shape for sample in samples], 90, axis=0)
+    shape = large_shape(samples)
     # The sides that boxes would have if every image were fitted inside that shape.
     sides = np.concatenate([geometry.sizes(s.boxes) * (shape / s.shape).min() for s in samples])
     thin, long = np.percentile(sides.min(1), 10), np.percentile(sides.max(1), 98)

@@ -46,7 +46,8 @@ def _sides(frames: Sequence[Sample]) -> np.ndarray:
     return np.concatenate([geometry.sizes(frame.boxes) for frame in frames])
 
 
-def _large_shape(frames: Sequence[Sample]) -> np.ndarray:
+def large_shape(frames: Sequence[Sample]) -> np.ndarray:
+    """A (height, width) that few frames exceed."""
     return np.percentile([frame.shape for frame in frames], 90, axis=0)
 
 
@@ -59,7 +60,7 @@ def defect_scale(frames: Sequence[Sample]) -> float:
 
 def needs_tiles(frames: Sequence[Sample], size: tuple[int, int]) -> bool:
     """Whether the frames are large, and strips or too fine to be fitted to `size` whole."""
-    shape = _large_shape(frames)
+    shape = large_shape(frames)
     lossy = min(1, defect_scale(frames)) * (shape / size).max() > TOLERATED_SHRINKAGE
     return bool(shape.max() > LARGE_SIDE and (lossy or shape.max() > STRIP_ASPECT * shape.min()))
 
@@ -71,7 +72,7 @@ def input_for_tiles(frames: Sequence[Sample], side: int | None) -> tuple[int, in
     wanted = side * scale if side else np.clip(DEFECTS_ACROSS * usual, *INPUT_SIDES)
     longer = max(2, round(wanted / step))
     scale = longer * step / side if side else scale
-    across = [max(2, math.ceil(extent * scale / step)) for extent in _large_shape(frames)]
+    across = [max(2, math.ceil(extent * scale / step)) for extent in large_shape(frames)]
     height, width = (step * min(longer, cells) for cells in across)
     return (height, width) if max(across) >= longer else (longer * step,) * 2
 

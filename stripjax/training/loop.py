@@ -62,7 +62,7 @@ class Loop:
         self._engine = JaxEngine(
             setup.step.model, description, self.best, setup.config.precision, jax.local_devices()
         )
-        self._detector = Detector(description, self._engine)
+        self.description, self._detector = description, Detector(description, self._engine)
 
     def run(self) -> Detector:
         """Returns a compiled detector with the best weights."""
@@ -72,7 +72,7 @@ class Loop:
                     recorder = Recorder(
                         self._workdir,
                         self._checkpoints,
-                        self._detector.description,
+                        self.description,
                         Snapshot(self._state, self.best, self.progress),
                     )
                     self._recorder = stack.enter_context(closing(recorder))
@@ -83,7 +83,7 @@ class Loop:
         return self._detector_with(self.best)
 
     def _detector_with(self, weights: Any) -> Detector:
-        return Detector(self._detector.description, self._engine.with_variables(weights))
+        return Detector(self.description, self._engine.with_variables(weights))
 
     def _finished(self) -> bool:
         done, config = len(self.progress.history), self._config

@@ -10,6 +10,11 @@ from stripjax.models.network import Variables
 from stripjax.training.step import Outcome, State
 
 
+def fitness(map50: float, map50_95: float) -> float:
+    """What chooses the best epoch."""
+    return 0.1 * map50 + 0.9 * map50_95
+
+
 @dataclasses.dataclass
 class Progress:
     """What a run has done so far, over all the times that it was started."""
@@ -55,9 +60,9 @@ class Progress:
     def end_epoch(self, batch_size: int, terms: Sequence[str], figures: dict[str, float]) -> None:
         """Adds the epoch's row, and notes if the validation scores in `figures` are the best."""
         if "val_map50" in figures:
-            fitness = 0.1 * figures["val_map50"] + 0.9 * figures["val_map50_95"]
-            if fitness >= self.best_fitness:
-                self.best_fitness, self.best_epoch = fitness, self.epoch
+            merit = fitness(figures["val_map50"], figures["val_map50_95"])
+            if merit >= self.best_fitness:
+                self.best_fitness, self.best_epoch = merit, self.epoch
         means = [total / (self.steps - self.skipped) for total in self.loss_sums]
         row = {
             "epoch": self.epoch,

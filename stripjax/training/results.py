@@ -15,7 +15,6 @@ from stripjax.evaluation.operating import assess, fit_thresholds
 from stripjax.evaluation.report import render_report
 from stripjax.evaluation.scores import score
 from stripjax.files import write_json, write_whole
-from stripjax.inference.description import Description
 from stripjax.inference.detections import Detections
 from stripjax.inference.model_file import write_model
 from stripjax.training.loop import Loop
@@ -28,12 +27,11 @@ def conclude(
     setup: Setup,
     workdir: Path,
     loop: Loop,
-    description: Description,
     found: dict[str, list[Detections]],
     since: float,
 ) -> dict[str, Any]:
     """`found` has the validation and test detections. Only the first decide anything."""
-    progress, splits = loop.progress, setup.data.splits
+    progress, description, splits = loop.progress, loop.description, setup.data.splits
     scores = {name: score(splits[name], found[name], setup.data.dataset.classes) for name in found}
     inference, notes = setup.config.inference, list[str]()
     thresholds = description.thresholds_by_class
@@ -44,7 +42,8 @@ def conclude(
     doubts.sort(key=lambda doubt: doubt.gravity, reverse=True)
     batch = setup.batch(0)
     images = progress.history[-1]["step"] * setup.config.batch_size
-    results = {
+    results: dict[str, Any] = {
+        **({"caveat": setup.data.caveat} if setup.data.caveat else {}),
         **{
             name: {"split": name, **assess(scores[name], splits[name], found[name], thresholds)}
             for name in scores
@@ -92,7 +91,7 @@ def conclude(
 
 
 def data_notices(data: TrainingData) -> list[str]:
-    notices = [synthetic.NOTICE] if data.synthetic else []
+    notices = list(filter(None, [data.caveat, synthetic.NOTICE * data.synthetic]))
     if data.leaked:
         notices.append(
             f"The given split leaks: {len(data.leaked)} image(s) are left out of training."

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from stripjax import cluster, hosts, runtime
 from stripjax.config import automatic, check, flatten
 from stripjax.console import say
-from stripjax.data.prepare import prepare
+from stripjax.data.prepare import TrainingData, prepare
 from stripjax.errors import TrainingError
 from stripjax.files import read_json
 from stripjax.training.capacity import advice
@@ -54,8 +54,17 @@ def train(
         TrainingError: the run diverged, ran out of memory or disk, or lost a host.
         KeyboardInterrupt, SystemExit: Ctrl-C or SIGTERM stopped the run, and it is saved.
     """
+    return train_on(prepare, config, Path(workdir).expanduser(), model)
+
+
+def train_on(
+    prepared: Callable[..., TrainingData],
+    config: ConfigDict,
+    workdir: Path,
+    model: nn.Module | None,
+) -> dict[str, Any]:
+    """`train`, with a function like `prepare` to give the images."""
     started = time.perf_counter()
-    workdir = Path(workdir).expanduser()
     if not cluster.joined:
         start_jax()
     with hosts.together():
@@ -65,7 +74,7 @@ def train(
     check_batch_size(config.batch_size)
     with ExitStack() as stack:
         home = workdir if hosts.is_first() else Path(stack.enter_context(TemporaryDirectory()))
-        data = prepare(config.data, home, hosts.on_first(lambda: begun_split(workdir)))
+        data = prepared(config.data, home, hosts.on_first(lambda: begun_split(workdir)))
         config = copy.deepcopy(config)
         config.update_from_flattened_dict(hosts.on_first(lambda: as_begun(workdir, config)))
         setup = Setup.build(config, data, model)
@@ -93,9 +102,7 @@ def train(
             clock = time.perf_counter()
             held_out = {"val": loop.validation, "test": HeldOut(data.splits["test"])}
             found = {name: images.detect(detector) for name, images in held_out.items()}
-            return hosts.on_first(
-                lambda: conclude(setup, workdir, loop, detector.description, found, clock)
-            )
+            return hosts.on_first(lambda: conclude(setup, workdir, loop, found, clock))
 
 
 @contextmanager

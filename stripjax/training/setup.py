@@ -21,7 +21,7 @@ from stripjax.data.sources import Sources
 from stripjax.data.tiles import Tiling
 from stripjax.errors import InputError
 from stripjax.inference.description import Description
-from stripjax.models.architecture import STRIDES, Architecture
+from stripjax.models.architecture import Architecture
 from stripjax.models.free_head import BINS
 from stripjax.models.head import ANCHORS_PER_LEVEL
 from stripjax.models.network import Network, Variables
@@ -55,7 +55,8 @@ class Setup:
             model = Network(architecture, classes)
             channels = stored_channels  # our stem takes a grey image as one channel
         else:
-            module, config.model.head = _check_module(model, (*shape, channels), classes)
+            strides = Architecture(**config.model).strides
+            module, config.model.head = _check_module(model, (*shape, channels), classes, strides)
 
         largest = max(math.prod(frame.shape) for frame in frames)
         sources = Sources(
@@ -96,7 +97,8 @@ class Setup:
         return dict(self.step.model.init(jax.random.key(seed), images, train=False))
 
     def describe(self, anchors: Any, inherited: list[str]) -> Description:
-        marks = [sample.mark for sample in self.data.splits["train"] if len(sample.boxes)]
+        seen = self.data.made_from or self.data.splits["train"]
+        marks = [sample.mark for sample in seen if len(sample.boxes)]
         trained_on, classes = list(dict.fromkeys(marks + inherited)), self.data.dataset.classes
         return Description.from_config(
             self.config,
@@ -126,7 +128,9 @@ def check_batch_size(batch_size: int) -> None:
         )
 
 
-def _check_module(model: nn.Module, shape: tuple[int, int, int], classes: int) -> tuple[str, str]:
+def _check_module(
+    model: nn.Module, shape: tuple[int, int, int], classes: int, strides: tuple[int, ...]
+) -> tuple[str, str]:
     """Its name with a digest of its layers' names and shapes, and the head that its outputs fit."""
     outputs, variables = jax.eval_shape(
         lambda: model.init_with_output(jax.random.key(0), jnp.zeros((1, *shape)), train=False)
@@ -134,7 +138,7 @@ def _check_module(model: nn.Module, shape: tuple[int, int, int], classes: int) -
     found = [level.shape[1:] for level in jax.tree.leaves(outputs)]
     cells = {"anchors": (ANCHORS_PER_LEVEL, 5 + classes), "anchor_free": (4 * BINS + classes,)}
     wanted = {
-        head: [(shape[0] // s, shape[1] // s, *cell) for s in STRIDES]
+        head: [(shape[0] // s, shape[1] // s, *cell) for s in strides]
         for head, cell in cells.items()
     }
     head = next((head for head in wanted if wanted[head] == found), None)

@@ -22,7 +22,7 @@ CHECKPOINTS, RESULTS, REPORT = "checkpoints", "results.json", "report.html"
 _CLAIM = ".stripjax"
 
 # These may differ on resuming: they do not change the result. The data is compared by content.
-_FREE_KEYS = {
+FREE_KEYS = {
     *("data.path", "data.splits", "data.pipeline", "data.augment_on"),
     *("data.format", "data.similar_classes"),
     *("parallel", "checkpoint_minutes", "max_skipped", "profile_steps"),
@@ -98,7 +98,7 @@ def _require_same_config(workdir: Path, config: dict[str, Any]) -> None:
     before, now = flatten(defaults) | flatten(read_json(workdir / CONFIG)), flatten(config)
     changes = [
         f"{key} was {before[key]!r}, now {now[key]!r}"
-        for key in sorted(before.keys() & now.keys() - _FREE_KEYS)
+        for key in sorted(before.keys() & now.keys() - FREE_KEYS)
         if before[key] != now[key]
     ]
     if changes:

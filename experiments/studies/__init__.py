@@ -1,0 +1,1 @@
+"""The papers' tables, each a file for `stripjax study`."""
