@@ -16,6 +16,14 @@ def say(message: str) -> None:
             tqdm.write(message, file=sys.stderr)
 
 
+def aligned(table: list[list[str]]) -> str:
+    """A table as text: its first column to the left, and the rest to the right."""
+    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    return "\n".join(
+        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in table
+    )
+
+
 def counting[Item](items: Iterable[Item], total: int, label: str) -> Iterable[Item]:
     """Shows a progress bar on a terminal, once the work has taken a while."""
     return tqdm(items, label, total, leave=False, delay=2, disable=silent or None)

@@ -6,6 +6,7 @@
 `formats/v2-model-v3-checkpoint.zip` is the workdir of a narrow `fast`, interrupted likewise.
 `formats/v3-model.zip` is such a model of 12-bit images.
 `formats/v4-model.zip` is such a model of tiles, with its ONNX export.
+`formats/v5-model.zip` is a narrow YOLOv3-tiny, which has two levels, and its export.
 """
 
 import hashlib
@@ -91,6 +92,15 @@ def test_a_version_4_model_keeps_its_tiling_and_thresholds(name, tmp_path):
     np.testing.assert_allclose(found.boxes, expected["boxes"], atol=0.5)
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "model.onnx"])
+def test_a_version_5_model_of_two_levels(name, tmp_path):
+    shutil.unpack_archive(ROOT / "tests/formats/v5-model.zip", tmp_path)
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    found = stripjax.Detector.load(tmp_path / name)(square(5)[0], 0.01).to_json()[0]
+    assert found["label"] == expected["label"]
+    assert found["box"] == pytest.approx(expected["box"], abs=0.01)
+
+
 def test_every_array_of_a_version_1_optimiser_finds_its_place(version_1, tmp_path):
     config, folder = squares_config(tmp_path / "data"), version_1 / "checkpoints"
     setup = Setup.build(config, prepare(config.data, tmp_path), None)
@@ -123,7 +133,17 @@ def test_a_newer_checkpoint_is_refused(version_1, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "digest"),
-    [("yolov5s_neu", "3ae24336c678"), ("cgnet_neu", "c540a12b4375"), ("fpd_neu", "963a219cd16d")],
+    [
+        ("yolov5s_neu", "3ae24336c678"),
+        ("cgnet_neu", "c540a12b4375"),
+        ("fpd_neu", "963a219cd16d"),
+        ("yolov3_neu", "e54e9e994559"),
+        ("yolov3_tiny_neu", "46c0ea048773"),
+        ("yolov7_tiny_neu", "3fff11eed1d6"),
+        ("mobilenetv3_neu", "f10b7adc7ae0"),
+        ("shufflenetv2_neu", "05d3a2a14645"),
+        ("ghostnet_neu", "91ff1b030643"),
+    ],
 )
 def test_layer_names_and_shapes_are_those_of_stored_models(name, digest):
     network = Network(Architecture(**stripjax.load_config(name).model), 6)

@@ -9,7 +9,8 @@ import zipfile
 
 from helpers import ROOT
 
-LAYERS = ["boxes", "ops", "nn", "models", "data", "inference", "evaluation", "training"]
+LAYERS = ["errors", "console", "files", "boxes", "runtime", "cluster", "hosts", "ops", "nn"]
+LAYERS += ["models", "data", "config", "inference", "evaluation", "training"]
 LAYERS += ["studies", "export", "twin", "parity", "cli"]
 
 

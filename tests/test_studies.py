@@ -4,7 +4,6 @@ import csv
 import dataclasses
 import json
 import os
-import runpy
 import shutil
 import signal
 import subprocess
@@ -22,6 +21,7 @@ from stripjax.studies import Budget, Row, Study, Trainer, pool
 from stripjax.studies.pairing import paired
 from stripjax.studies.plan import plan
 from stripjax.studies.runner import write_outputs
+from stripjax.studies.study import load_study
 from stripjax.studies.summary import summarise
 
 SMALL = """
@@ -88,7 +88,7 @@ def test_the_manuals_block_is_trained_anew_when_its_code_changes(squares, tmp_pa
     names = []
     for edit in ("nn.sigmoid", "nn.sigmoid ", "nn.tanh"):
         (tmp_path / "gate.py").write_text(code.removeprefix("python").replace("nn.sigmoid", edit))
-        study = runpy.run_path(tmp_path / "gate.py")["STUDY"]
+        study = load_study(tmp_path / "gate.py").study
         study = dataclasses.replace(study, settings={"data.path": squares})
         names.append(folders(study, tmp_path))
     assert study.budgets["full"].seeds == 5

@@ -8,7 +8,7 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from stripjax import config as configs
-from stripjax.console import say
+from stripjax.console import aligned, say
 from stripjax.errors import InputError, exit_status
 from stripjax.evaluation.summary import format_table
 from stripjax.files import check_destination
@@ -72,10 +72,11 @@ def run_info(args: Namespace) -> None:
     if args.json:
         print(json.dumps({**info, "classes": args.classes, "image_size": [height, width]}))
         return
-    print(f"{'layer':<24}{'output':>16}{'parameters':>13}{'GFLOPs':>9}")
+    table = [["layer", "output", "parameters", "GFLOPs"]]
     for layer in info["layers"]:
         output = "x".join(map(str, layer["output"]))
-        print(f"{layer['name']:<24}{output:>16}{layer['parameters']:>13,}{layer['gflops']:>9.2f}")
+        table.append([layer["name"], output, f"{layer['parameters']:,}", f"{layer['gflops']:.2f}"])
+    print(aligned(table))
     print(
         f"\n{info['parameters']:,} parameters and {info['gflops']:.1f} GFLOPs, "
         f"for {args.classes} classes at {height}x{width}"

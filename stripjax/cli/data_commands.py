@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from stripjax import config as configs
-from stripjax.console import say
+from stripjax.console import aligned, say
 from stripjax.data.checks import Checked, check, read_section
 from stripjax.data.dataset import Dataset
 from stripjax.data.division import divide, folds, note_absent_classes
 from stripjax.data.problems import Problems
 from stripjax.data.splits import NEW, as_text, write_splits
 from stripjax.errors import InputError
-from stripjax.evaluation.data_report import DataReport, aligned, count_table
+from stripjax.evaluation.data_report import DataReport, count_table
 from stripjax.files import write_whole
 
 _REPORTS = Path("runs", "checks")

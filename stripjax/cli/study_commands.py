@@ -17,7 +17,8 @@ from stripjax.studies.tables import to_markdown
 
 def run_study(args: Namespace) -> int:
     jax.config.update("jax_platforms", "cpu")  # the GPUs are for the workers
-    study = load_study(args.study)
+    file = load_study(args.study)
+    study = file.study
     budgets = {**study.budgets, "smoke": study.budgets.get("smoke", SMOKE)}
     name = args.budget or next(iter(budgets))
     if name not in budgets:
@@ -35,7 +36,7 @@ def run_study(args: Namespace) -> int:
     handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         record = runner.run_study(
-            args.study, study, name, budget, args.out, args.jobs, args.on, not args.no_training
+            file, name, budget, args.out, args.jobs, args.on, not args.no_training
         )
     finally:
         signal.signal(signal.SIGTERM, handler)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from stripjax import boxes as geometry
+from stripjax.console import aligned
 from stripjax.data.checks import Checked
 from stripjax.data.dataset import Dataset, Sample, Splits
 from stripjax.data.division import by_role, note_absent_classes, without_leaks
@@ -132,13 +133,6 @@ def count_table(dataset: Dataset, columns: dict[str, list[Sample]]) -> list[list
     rows: list[Any] = [("images", map(len, columns.values())), ("boxes", counts.sum(1))]
     rows += zip(dataset.classes, counts.T, strict=True)
     return [["", *columns], *([name, *(f"{n:,}" for n in cells)] for name, cells in rows)]
-
-
-def aligned(table: list[list[str]]) -> str:
-    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-    return "\n".join(
-        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in table
-    )
 
 
 def _charts(dataset: Dataset) -> list[Chart]:

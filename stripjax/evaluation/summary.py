@@ -1,7 +1,9 @@
 """A summary of scores as text."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from stripjax.console import aligned
 from stripjax.evaluation.scores import MEASURES
 
 _AT_THRESHOLD = ("threshold", "precision_at_threshold", "recall_at_threshold")
@@ -18,33 +20,16 @@ def format_table(summary: dict[str, Any]) -> str:
     """A summary as aligned text: the means, then a row for each class."""
     means = {measure: summary[measure.replace("ap", "map")] for measure in MEASURES}
     rows = [("all", {"boxes": summary["boxes"], **means}), *summary["per_class"].items()]
-    width = max(5, *(len(name) for name, _ in rows))
-    titles = ("AP50", "AP50-95", "v5 AP50", "v5 AP50-95", "precision", "recall")
-    lines = [f"{'class':<{width}} {'boxes':>6}" + "".join(f"{title:>11}" for title in titles)]
-    for name, row in rows:
-        lines.append(
-            f"{name:<{width}} {row['boxes']:>6}" + "".join(_cell(row[m]) for m in MEASURES)
-        )
-    return "\n".join([*lines, "", *_thresholds(summary), *map(": ".join, headlines(summary))])
+    header = ["class", "boxes", "AP50", "AP50-95", "v5 AP50", "v5 AP50-95", "precision", "recall"]
+    tables = [[header, *([name, str(row["boxes"]), *_cells(row, MEASURES)] for name, row in rows)]]
+    if "frames" in summary:
+        lines = ([name, *_cells(row, _AT_THRESHOLD)] for name, row in rows[1:])
+        tables.append([["class", "threshold", "precision", "recall"], *lines])
+    return "\n\n".join([*map(aligned, tables), "\n".join(map(": ".join, headlines(summary)))])
 
 
-def _thresholds(summary: dict[str, Any]) -> list[str]:
-    if "frames" not in summary:
-        return []
-    rows = summary["per_class"]
-    width = max(5, *map(len, rows))
-    return (
-        [f"{'class':<{width}}{'threshold':>11}{'precision':>11}{'recall':>11}"]
-        + [
-            f"{name:<{width}}" + "".join(_cell(row[key]) for key in _AT_THRESHOLD)
-            for name, row in rows.items()
-        ]
-        + [""]
-    )
-
-
-def _cell(value: float | None) -> str:
-    return f"{'-' if value is None else f'{value:.3f}':>11}"
+def _cells(row: dict[str, Any], keys: Sequence[str]) -> list[str]:
+    return ["-" if row[key] is None else f"{row[key]:.3f}" for key in keys]
 
 
 def headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:

@@ -98,7 +98,7 @@ def work_through(jobs: Sequence[Job], slots: Sequence[Slot], failed: dict[Path, 
 def _start(job: Job, slot: Slot) -> subprocess.Popen[bytes]:
     job.result.parent.mkdir(parents=True, exist_ok=True)
     env = _shared() | ({"CUDA_VISIBLE_DEVICES": slot.gpu} if slot.gpu else {})
-    request = {**job.request, "result": str(job.result), "cores": slot.cores}
+    request = {**job.request, "result": str(job.result), "cores": slot.cores, "path": sys.path}
     with job.result.with_name(LOG).open("ab") as log:
         process = subprocess.Popen(_WORKER, stdin=subprocess.PIPE, stdout=log, stderr=log, env=env)
     assert process.stdin

@@ -12,15 +12,14 @@ from stripjax.files import write_json, write_whole
 from stripjax.studies.plan import Run, digest, plan
 from stripjax.studies.plot import plot
 from stripjax.studies.pool import Job, Machine, work_through
-from stripjax.studies.study import Budget, Study
+from stripjax.studies.study import Budget, StudyFile
 from stripjax.studies.summary import Record, summarise
 from stripjax.studies.tables import to_csv, to_latex, to_markdown
 from stripjax.training.workdir import RESULTS
 
 
 def run_study(
-    path: Path,
-    study: Study,
+    file: StudyFile,
     name: str,
     budget: Budget,
     out: Path,
@@ -31,8 +30,7 @@ def run_study(
     """Returns the record that it writes. An interruption still leaves tables of what has finished.
 
     Args:
-        path: the file that `study` is from, which each worker reads again.
-        study: what to compare.
+        file: what to compare.
         name: the budget's.
         budget: what to run of it.
         out: holds the runs of any number of studies, and a folder of tables for each.
@@ -40,13 +38,13 @@ def run_study(
         part: the images whose scores are shown, "test" or "val".
         training: False only measures costs and writes the tables.
     """
-    machine = Machine.find()
+    study, machine = file.study, Machine.find()
     slots, runs = machine.slots(jobs), plan(study, budget, out)
     wanted = [run for run in runs if not budget.rows or run.row.name in budget.rows]
     firsts = {run.row.name: run for run in reversed(runs)}
-    costs = {row.name: _cost_job(path, study, firsts[row.name], machine, out) for row in study.rows}
+    costs = {row.name: _cost_job(file, firsts[row.name], machine, out) for row in study.rows}
     trainings = [
-        _job(path, run, "train", str(run), run.config, run.workdir / RESULTS) for run in wanted
+        _job(file, run, "train", str(run), run.config, run.workdir / RESULTS) for run in wanted
     ]
     say(f"{study.title}: {sum(run.finished for run in wanted)} of {len(wanted)} runs are finished")
 
@@ -59,7 +57,7 @@ def run_study(
         results = {row: job.result for row, job in costs.items()}
         record = summarise(study, budget, runs, part, results, failed)
         record |= {"budget": name, "machine": machine.name, "failures": len(failed)}
-        folder = out / "-".join([path.stem, name, *["val"] * (part == "val")])
+        folder = out / "-".join([file.path.stem, name, *["val"] * (part == "val")])
         write_outputs(record, folder)
         say(f"Wrote {folder}")
     return record
@@ -73,23 +71,23 @@ def write_outputs(record: Record, folder: Path) -> None:
     plot(record, folder / "plot.png")
 
 
-def _job(path: Path, run: Run, kind: str, title: str, config: ConfigDict, result: Path) -> Job:
-    request = {"study": str(path), "row": run.row.name, "kind": kind}
+def _job(file: StudyFile, run: Run, kind: str, title: str, config: ConfigDict, result: Path) -> Job:
+    request = {"file": str(file.path), "source": file.source, "row": run.row.name, "kind": kind}
     settings = {key: str(value) for key, value in flatten(config.to_dict()).items()}
     return Job(
         title, request | {"settings": settings, "classes": len(run.data.dataset.classes)}, result
     )
 
 
-def _cost_job(path: Path, study: Study, run: Run, machine: Machine, out: Path) -> Job:
+def _cost_job(file: StudyFile, run: Run, machine: Machine, out: Path) -> Job:
     config, classes = copy.deepcopy(run.config), len(run.data.dataset.classes)
-    config.image_size = study.cost_size or config.image_size
+    config.image_size = file.study.cost_size or config.image_size
     config.inference.border = 0
     trainer = run.row.trainer
     facts = [config.model.to_dict(), config.inference.to_dict(), config.image_size, classes]
     facts += [config.precision, trainer.identity(config, classes), machine.name, __version__]
     result = out / "costs" / digest(facts) / "cost.json"
-    return _job(path, run, "cost", f"the cost of {run.row.name}", config, result)
+    return _job(file, run, "cost", f"the cost of {run.row.name}", config, result)
 
 
 def _missing(jobs: list[Job]) -> list[Job]:

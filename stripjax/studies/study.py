@@ -1,11 +1,12 @@
 """What a study file declares, and reading one."""
 
 import dataclasses
-import runpy
 import sys
 from collections.abc import Mapping, Sequence
+from importlib.util import decode_source
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from stripjax.errors import InputError
 from stripjax.studies.trainer import Trainer
@@ -96,16 +97,27 @@ def figures(columns: str, rows: Mapping[str, Sequence[float]]) -> Figures:
     return {name: dict(zip(columns.split(), values, strict=True)) for name, values in rows.items()}
 
 
-def load_study(path: Path) -> Study:
-    """The file's `STUDY`. It may import from its own folder, and from the current one."""
-    if not path.is_file():
+class StudyFile(NamedTuple):
+    """Workers get the text and not the file, so that editing it cannot change a run under way."""
+
+    path: Path
+    source: str
+    study: Study
+
+
+def load_study(path: Path, source: str | None = None) -> StudyFile:
+    """Runs the file for its `STUDY`. It may import from its own folder, and the current one."""
+    if source is None and not path.is_file():
         raise InputError(f"{path}: no such study file")
     sys.path += [f for f in (str(path.resolve().parent), str(Path.cwd())) if f not in sys.path]
+    module = sys.modules["__study__"] = ModuleType("__study__")
+    module.__file__ = str(path)
     try:
-        study = runpy.run_path(str(path)).get("STUDY")
+        source = source or decode_source(path.read_bytes())
+        exec(compile(source, path, "exec"), vars(module))
     except Exception as error:
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         raise InputError(f"{path}: {kind}{error}") from error
-    if not isinstance(study, Study):
+    if not isinstance(study := vars(module).get("STUDY"), Study):
         raise InputError(f"{path}: must set STUDY to a stripjax.studies.Study")
-    return study
+    return StudyFile(path, source, study)

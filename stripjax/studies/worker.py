@@ -18,6 +18,7 @@ def main() -> None:
     job = json.loads(sys.stdin.readline())
     if job["cores"]:  # before any thread starts, and before XLA counts them
         os.sched_setaffinity(0, job["cores"])
+    sys.path[:] = job["path"]
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=_stop_with_runner, daemon=True).start()
 
@@ -31,7 +32,7 @@ def main() -> None:
     from stripjax.training.workdir import CHECKPOINTS
 
     start_jax(None, 1, None)  # alone, whatever launched the runner
-    trainer = load_study(Path(job["study"])).row(job["row"]).trainer
+    trainer = load_study(Path(job["file"]), job["source"]).study.row(job["row"]).trainer
     config, result = configured("base", job["settings"]), Path(job["result"])
     try:
         with FileLock(result.with_name(".study.lock")):  # another study may want the same run
