@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 if "PYTEST_XDIST_WORKER" not in os.environ:  # workers share the folder of what started them
     os.environ["STRIPJAX_TESTS"] = tempfile.mkdtemp(prefix="stripjax-tests-")
@@ -16,6 +17,7 @@ os.environ.update(
     JAX_PLATFORMS="cpu",
     JAX_NUM_CPU_DEVICES="2",
     JAX_DISABLE_MOST_OPTIMIZATIONS="1",  # halves the compiling, which is most of the tests' time
+    XLA_FLAGS="--xla_cpu_opt_preset=FAST_COMPILE",  # and this takes off a further third
     JAX_NUMPY_RANK_PROMOTION="raise",
     JAX_COMPILATION_CACHE_DIR=str(_SHARED / "cache"),
     TFDS_DATA_DIR=str(_SHARED / "tfds"),
@@ -26,6 +28,7 @@ import jax  # noqa: E402
 import pytest  # noqa: E402
 from filelock import FileLock  # noqa: E402
 from helpers import brief_config, fast_config, squares_config, tiny_config, train_small  # noqa: E402
+from jax._src import compiler  # noqa: E402
 
 import stripjax  # noqa: E402
 from stripjax.cli.main import main  # noqa: E402
@@ -43,9 +46,16 @@ def float64():
 
 @contextmanager
 def full_optimisation():
+    def as_for_users(*args, **kwargs):  # XLA has read its flags, and JAX has no setting for this
+        options = usual(*args, **kwargs)
+        options.env_option_overrides += [("xla_cpu_opt_preset", "CPU_OPT_PRESET_DEFAULT")]
+        return options
+
+    usual = compiler.get_compile_options
     jax.config.update("jax_disable_most_optimizations", False)
     try:
-        yield
+        with mock.patch.object(compiler, "get_compile_options", as_for_users):
+            yield
     finally:
         jax.config.update("jax_disable_most_optimizations", True)
 

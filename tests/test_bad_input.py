@@ -68,7 +68,7 @@ def refused(command, caplog, tmp_path, monkeypatch):
         ("augment.strength=1.5", "from 0 to 1"),
         ("augment.strength=(1,)", "from 0 to 1"),
         ("optimiser.learning_rate=-1", "0 or more"),
-        ("anchors.sizes=((1,2),)", "three levels"),
+        ("anchors.sizes=((1,2),)", "levels of three"),
     ],
 )
 def test_settings(refused, steel, setting, cause):

@@ -41,7 +41,7 @@ STUDY = Study(
     "Small",
     "base",
     [Row("a", trainer=Trainer(small)), Row("b", {{"seed": 7}}, trainer=Broken(small))],
-    {{"data.path": {data!r}, "epochs": 150, "validate_every": 50, "batch_size": 8}},
+    {{"data.path": {data!r}, "epochs": 45, "validate_every": 15, "batch_size": 8}},
     {{"one": Budget({{"image_size": 64, "model.channels": 1}}, seeds=1)}},
 )
 """
@@ -201,7 +201,7 @@ def test_a_study_survives_a_stop_and_a_failed_row_and_repeats_nothing(squares, t
     assert "cost of" not in second.stderr
     workdir = tmp_path / "runs/studies/runs" / a["runs"][0]["workdir"]
     assert "Resuming" in (workdir / "log.txt").read_text()
-    assert [row["epoch"] for row in history(workdir)] == list(range(1, 151))
+    assert [row["epoch"] for row in history(workdir)] == list(range(1, 46))
     test = json.loads((workdir / "results.json").read_text())["test"]
     assert a["scores"]["map50"]["mean"] == test["map50"] > 0
     assert a["costs"]["parameters"]["mean"] == 72 + 2 * 576 + 3 * 16 + 3 * 9 * 21
