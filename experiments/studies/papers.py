@@ -28,7 +28,7 @@ FPD_LEAK = (
 )
 NEU_CLS = "NEU-CLS has no published boxes, so the paper's scores are on labels other than yours."
 
-NOTE_CGNET = "Its figures are lost, so blocks are read from the text; this reading is 6% more work."
+NOTE_CGNET = "The paper has no code, and this reading of its text has 7% more GFLOPs."
 NOTE_FPD = "3.8 GFLOPs are in deformable convolutions, which the usual PyTorch counter skips."
 NOTE_YOLOV3 = "The paper does not say which YOLOv3 it counts; CG-Net's paper has our count."
 NOTE_FASTER_RCNN = (

@@ -53,6 +53,8 @@ def _table(record: Record, group: str, titles: dict[str, str], gains: bool = Fal
     """A column for each of `titles`, then its gain if asked, and the paper's if that has one."""
     rows = record["rows"]
     columns = [["Row", *(row["name"] for row in rows)]]
+    if gains and not _only_baseline(record):
+        columns.append(["Against", *(row["against"] or "" for row in rows)])
     columns += [["Runs", *map(_count, rows)]] if gains else []
     for key, title in titles.items():
         cells, unit = [row[group][key] for row in rows], UNITS[key] if group == "costs" else 0.01
@@ -85,16 +87,14 @@ def _method(record: Record) -> str:
         f"Budget {record['budget']}{f' ({settings})' * bool(settings)}: "
         f"{counted(record['seeds'], 'seed')} on {splits} of {record['data']}, {sizes} images. "
         f"Per cent on the {part} images, as mean ± standard deviation. A gain is the mean paired "
-        f"difference from {_baselines(record)}, with its 95% interval over "
+        f"difference from {_only_baseline(record) or 'the row under Against'}, with its 95% interval over "
         f"{'splits' if record['splits'] > 1 else 'seeds, for this split only'}."
     )
 
 
-def _baselines(record: Record) -> str:
-    first = record["rows"][0]["name"]
-    others = [row for row in record["rows"] if row["against"] not in (None, first)]
-    pairs = "; ".join(f"{row['name']}: from {row['against']}" for row in others)
-    return f"{first} ({pairs})" if pairs else first
+def _only_baseline(record: Record) -> str | None:
+    names = {row["against"] for row in record["rows"]} - {None} or {record["rows"][0]["name"]}
+    return None if len(names) > 1 else names.pop()
 
 
 def _sections(record: Record) -> Iterator[tuple[str, Table]]:
@@ -128,7 +128,7 @@ def to_markdown(record: Record) -> str:
     parts = [f"# {plain(record['title'])}", *(f"**{plain(text)}**" for text in record["caveats"])]
     for caption, table in _sections(record):
         header, *rows = ([plain(cell) for cell in line] for line in table)
-        parts += [plain(caption), markdown(header, rows, 1)]
+        parts += [plain(caption), markdown(header, rows, 1 + (header[1] == "Against"))]
     parts.append("\n".join(f"- {plain(note)}" for note in _notes(record)))
     return "\n\n".join(filter(None, parts)) + "\n"
 
