@@ -82,12 +82,13 @@ def _method(record: Record) -> str:
     settings = ", ".join(f"{key}={value}" for key, value in record["settings"].items())
     splits = counted(record["splits"], "fold" if record["folds"] else "split")
     sizes = "/".join(map(str, record["images"].values()))
+    baseline = _only_baseline(record) or "the row under Against"
     part = {"val": "validation", "test": "test"}[record["scored_on"]]
     return (
         f"Budget {record['budget']}{f' ({settings})' * bool(settings)}: "
         f"{counted(record['seeds'], 'seed')} on {splits} of {record['data']}, {sizes} images. "
         f"Per cent on the {part} images, as mean ± standard deviation. A gain is the mean paired "
-        f"difference from {_only_baseline(record) or 'the row under Against'}, with its 95% interval over "
+        f"difference from {baseline}, with its 95% interval over "
         f"{'splits' if record['splits'] > 1 else 'seeds, for this split only'}."
     )
 
