@@ -14,7 +14,7 @@ from stripjax.data.augment import Batch
 from stripjax.models.architecture import Architecture
 from stripjax.models.network import Network
 from stripjax.models.state_dict import from_state_dict, to_state_dict
-from stripjax.nn import conv, pyramids
+from stripjax.nn import conv, pyramids, resnet
 from stripjax.parity import Comparison, compare, compare_network, inputs
 from stripjax.parity.modules import Pair
 from stripjax.parity.precision import Precision
@@ -22,6 +22,7 @@ from stripjax.training.loss import AnchorLoss
 from stripjax.training.optimiser import Optimiser
 from stripjax.training.vectors import pack, unpack
 from stripjax.twin.conv import DeformConv, Separable, deform_conv2d, in_steps
+from stripjax.twin.resnet import ResNetStem
 from stripjax.twin.stages import ATPF, SPPF
 
 SIZE = ["--config.image_size=64,96", "--config.batch_size=3"]
@@ -163,6 +164,13 @@ def test_the_other_attentions(attention):
     theirs = ATPF(64, attention)
     variables, images = with_random_weights(theirs, 2, 5, 7, 64)
     result = compare(pyramids.ATPF(attention), variables, theirs, images, precisions=["float64"])
+    assert (result.passed, result.notes) == (True, [])
+
+
+def test_resnets_stem_is_compared_as_one_layer():
+    theirs = ResNetStem(3, 4)
+    variables, images = with_random_weights(theirs, 2, 12, 16, 3)
+    result = compare(resnet.ResNetStem(4, 3), variables, theirs, images, precisions=["float64"])
     assert (result.passed, result.notes) == (True, [])
 
 

@@ -111,6 +111,11 @@ class ImageConv(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
+        return self.convolve(x, train)
+
+    @nn.nowrap
+    def convolve(self, x: Array, train: bool) -> Array:
+        """For subclasses: `parity` would take `super().__call__` for a layer of its own."""
         kernel = _kernel(self, self.size, self.channels, self.features)
         y = conv(x, kernel.sum(2, keepdims=True) if x.shape[-1] == 1 else kernel, self.stride)
         return BatchNorm(self.silu, name="norm")(y, train)

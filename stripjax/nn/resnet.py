@@ -14,9 +14,10 @@ class ResNetStem(ImageConv):
     stride: int = 2
     silu: bool = False
 
+    @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
         # The pool and the ReLU commute, and this order is less work.
-        return nn.relu(max_pool(super().__call__(x, train), 3, 2))
+        return nn.relu(max_pool(self.convolve(x, train), 3, 2))
 
 
 class BasicBlock(nn.Module):
