@@ -61,12 +61,16 @@ class Enlarged(Trainer):
     leaks: ClassVar[bool] = False
 
     def identity(self, config: ConfigDict, classes: int) -> str:
-        return type(self).__name__
+        return type(self).__name__ + super().identity(config, classes)
+
+    def cost_identity(self, config: ConfigDict, classes: int) -> str:
+        return super().identity(config, classes)
 
     def train(self, config: ConfigDict, classes: int, workdir: Path) -> None:
         plain = copy.deepcopy(config)
         plain.augment.ssie.copies = 0
-        train_on(lambda *where: self.enlarge(prepare(*where), config), plain, workdir, None)
+        model = self._own_module(config, classes)
+        train_on(lambda *where: self.enlarge(prepare(*where), config), plain, workdir, model)
 
     def enlarge(self, data: TrainingData, config: ConfigDict) -> TrainingData:
         originals, ssie = [*itertools.chain(*data.splits.values())], SSIE(**config.augment.ssie)

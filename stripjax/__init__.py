@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from stripjax.inference.detector import Detector
     from stripjax.training.run import train
 
-__version__ = "0.8.0"
+__version__ = "0.8.1"
 __all__ = [
     "Detections",
     "Detector",

@@ -1,6 +1,7 @@
 """Two simulated devices, strict broadcasting, a private compilation cache and a few tiny runs."""
 
 import atexit
+import gc
 import os
 import shutil
 import tempfile
@@ -18,11 +19,13 @@ os.environ.update(
     JAX_NUM_CPU_DEVICES="2",
     JAX_DISABLE_MOST_OPTIMIZATIONS="1",  # halves the compiling, which is most of the tests' time
     XLA_FLAGS="--xla_cpu_opt_preset=FAST_COMPILE",  # and this takes off a further third
+    OMP_NUM_THREADS="1",  # each worker has one core, and PyTorch's idle threads would spin on it
     JAX_NUMPY_RANK_PROMOTION="raise",
     JAX_COMPILATION_CACHE_DIR=str(_SHARED / "cache"),
     TFDS_DATA_DIR=str(_SHARED / "tfds"),
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
 )
+gc.set_threshold(200_000)  # tracing makes objects by the million, and few are garbage
 
 import jax  # noqa: E402
 import pytest  # noqa: E402

@@ -22,7 +22,6 @@ from stripjax.models.network import Network
 from stripjax.studies.plan import configured
 from stripjax.studies.study import SMOKE
 from stripjax.training.adapt import adapted_to_path
-from stripjax.training.run import train_on
 
 FILES = sorted(
     {p.stem for p in (ROOT / "experiments/studies").glob("*.py")} - {"__init__", "papers"}
@@ -107,11 +106,10 @@ def test_only_the_leaking_order_parts_an_images_variants(with_ssie, tmp_path):
     assert np.mean([value > 140 if label else value < 60 for value, label in centres]) > 0.9
 
 
-def test_a_leaked_run_says_so_and_its_model_knows_what_it_saw(
-    with_ssie, tmp_path, monkeypatch, capsys
-):
-    monkeypatch.setattr(enlarging, "train_on", lambda *given: train_on(*given[:3], Small(2)))
-    enlarging.Leaked().train(with_ssie, 2, tmp_path)
+def test_a_leaked_run_says_so_and_its_model_knows_what_it_saw(with_ssie, tmp_path, capsys):
+    trainer = enlarging.Leaked(lambda architecture, classes: Small(classes))
+    assert trainer.identity(with_ssie, 2) != enlarging.Leaked().identity(with_ssie, 2)
+    trainer.train(with_ssie, 2, tmp_path)
     assert "LEAKED" in capsys.readouterr().err
     assert "LEAKED" in (tmp_path / "report.html").read_text()
     assert "LEAKED" in json.loads((tmp_path / "results.json").read_text())["caveat"]

@@ -10,7 +10,7 @@ from jax import Array
 from stripjax.models.architecture import Architecture
 from stripjax.models.inverted_tables import STEM_WIDTH, TABLES
 from stripjax.nn.conv import Conv, ImageConv
-from stripjax.nn.mobile import GhostBottleneck, InvertedResidual, ShuffleUnit, hard_swish
+from stripjax.nn.mobile import GhostBottleneck, InvertedResidual, ShuffleUnit
 from stripjax.nn.resnet import ResNetStem
 from stripjax.nn.stages import ELAN, DarknetStage
 from stripjax.ops.pooling import pool_pairs
@@ -51,7 +51,7 @@ def inverted(a: Architecture, images: Array, train: bool) -> list[Array]:
     ghost = a.backbone == "ghostnet"
     block = GhostBottleneck if ghost else InvertedResidual
     x = ImageConv(STEM_WIDTH, a.channels, 3, 2, False, name="stem")(images, train)
-    x = nn.relu(x) if ghost else hard_swish(x)
+    x = nn.relu(x) if ghost else nn.hard_swish(x)
     outputs = []
     for level, units in enumerate(TABLES[a.backbone], 2):
         for i, unit in enumerate(units):

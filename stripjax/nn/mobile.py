@@ -7,14 +7,6 @@ from jax import Array
 from stripjax.nn.conv import Conv, DepthwiseConv, Linear
 
 
-def hard_sigmoid(x: Array) -> Array:
-    return jnp.clip(x / 6 + 0.5, 0, 1)
-
-
-def hard_swish(x: Array) -> Array:
-    return x * hard_sigmoid(x)
-
-
 class HardGate(nn.Module):
     """Squeeze-and-excitation as MobileNetV3 has it: with biases and a hard sigmoid."""
 
@@ -23,7 +15,7 @@ class HardGate(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         y = nn.relu(Linear(self.hidden, name="reduce")(x.mean((1, 2), keepdims=True)))
-        return x * hard_sigmoid(Linear(x.shape[-1], name="expand")(y))
+        return x * nn.hard_sigmoid(Linear(x.shape[-1], name="expand")(y))
 
 
 class _Inverted(nn.Module):
@@ -40,7 +32,7 @@ class InvertedResidual(_Inverted):
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
-        activate = hard_swish if self.hard_swish else nn.relu
+        activate = nn.hard_swish if self.hard_swish else nn.relu
         y = x
         if self.hidden != x.shape[-1]:
             y = activate(Conv(self.hidden, silu=False, name="widen")(y, train))

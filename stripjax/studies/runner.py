@@ -15,7 +15,6 @@ from stripjax.studies.pool import Job, Machine, work_through
 from stripjax.studies.study import Budget, StudyFile
 from stripjax.studies.summary import Record, summarise
 from stripjax.studies.tables import to_csv, to_latex, to_markdown
-from stripjax.studies.trainer import Trainer
 from stripjax.training.workdir import RESULTS
 
 
@@ -84,11 +83,8 @@ def _cost_job(file: StudyFile, run: Run, machine: Machine, out: Path) -> Job:
     config, classes = copy.deepcopy(run.config), len(run.data.dataset.classes)
     config.image_size = file.study.cost_size or config.image_size
     config.inference.border = 0
-    trainer = run.row.trainer
-    # One that only trains in its own way shares the cost of its network.
-    kind = Trainer if type(trainer).cost is Trainer.cost else type(trainer)
     facts = [config.model.to_dict(), config.inference.to_dict(), config.image_size, classes]
-    facts += [config.precision, kind.identity(trainer, config, classes)]
+    facts += [config.precision, run.row.trainer.cost_identity(config, classes)]
     result = out / "costs" / digest(facts, machine.name, __version__) / "cost.json"
     return _job(file, run, "cost", f"the cost of {run.row.name}", config, result)
 

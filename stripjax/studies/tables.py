@@ -4,15 +4,15 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from stripjax.inference.outputs import as_cell
 from stripjax.studies.study import COSTS, SCORES
 from stripjax.studies.summary import Record
 
 NOT_RUN = "not run"
-Table = list[list[str]]  # the header first; a row's name, then numbers
+Column = list[str]  # its heading first
 UNITS = {"parameters": 1e6, "gflops": 1, "images_per_second": 1}
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
@@ -20,6 +20,12 @@ _LATEX = {
     **{"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}", "*": "{*}"},
     **{"[": "{[}", "]": "{]}", "±": r"$\pm$", "×": r"$\times$"},
 }
+
+
+class Table(NamedTuple):
+    caption: str
+    lines: list[tuple[str, ...]]  # the header first
+    words: int  # the columns of text, before those of numbers
 
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[str]], words: int) -> str:
@@ -37,7 +43,7 @@ def _spread(score: Record) -> str:
 
 def _gain(row: Record, score: Record) -> str:
     if not (gain := score["difference"]):
-        return NOT_RUN if row["against"] else ""
+        return "" if not row["against"] else "no pairs" if score["runs"] else NOT_RUN
     mean, low, high = (100 * (gain[key] or 0) for key in ("mean", "low", "high"))
     interval = "no interval" if gain["low"] is None else f"{low:+z.1f} to {high:+z.1f}"
     return f"{mean:+z.1f} ({interval})"
@@ -49,23 +55,38 @@ def _count(row: Record) -> str:
     return f"{states['finished']} of {states.total()}{failures}"
 
 
-def _table(record: Record, group: str, titles: dict[str, str], gains: bool = False) -> Table:
-    """A column for each of `titles`, then its gain if asked, and the paper's if that has one."""
-    rows = record["rows"]
-    columns = [["Row", *(row["name"] for row in rows)]]
-    if gains and not _only_baseline(record):
-        columns.append(["Against", *(row["against"] or "" for row in rows)])
-    columns += [["Runs", *map(_count, rows)]] if gains else []
-    for key, title in titles.items():
-        cells, unit = [row[group][key] for row in rows], UNITS[key] if group == "costs" else 0.01
-        ours = [_cost(key, cell["mean"]) if group == "costs" else _spread(cell) for cell in cells]
-        columns.append([title, *ours])
-        if gains and rows[1:]:
-            columns.append(["Gain", *map(_gain, rows, cells)])
-        if any(printed := [cell["paper"] for cell in cells]):
-            digits = 0 if key == "images_per_second" else 1
-            columns.append(["Paper", *(f"{v / unit:.{digits}f}" if v else "" for v in printed)])
-    return [list(line) for line in zip(*columns, strict=True)]
+def _printed(cells: Sequence[Record], unit: float, digits: int = 1) -> list[Column]:
+    """The paper's figures, if it has any."""
+    texts = [f"{cell['paper'] / unit:.{digits}f}" if cell["paper"] else "" for cell in cells]
+    return [["Paper", *texts]] if any(texts) else []
+
+
+def _score_columns(rows: Sequence[Record], keys: Sequence[str]) -> Iterator[Column]:
+    yield ["Runs", *map(_count, rows)]
+    for key in keys:
+        cells = [row["scores"][key] for row in rows]
+        yield [SCORES[key], *map(_spread, cells)]
+        if rows[1:]:
+            yield ["Gain", *map(_gain, rows, cells)]
+        yield from _printed(cells, 0.01)
+
+
+def _class_columns(rows: Sequence[Record]) -> Iterator[Column]:
+    for name in rows[0]["classes"]:
+        cells = [row["classes"][name] for row in rows]
+        yield [name, *map(_spread, cells)]
+        yield from _printed(cells, 0.01)
+
+
+def _cost_columns(rows: Sequence[Record]) -> Iterator[Column]:
+    for key, title in COSTS.items():
+        cells = [row["costs"][key] for row in rows]
+        yield [title, *(_cost(key, cell["mean"]) for cell in cells)]
+        yield from _printed(cells, UNITS[key], 0 if key == "images_per_second" else 1)
+
+
+def _table(caption: str, words: Sequence[Column], numbers: Iterable[Column]) -> Table:
+    return Table(caption, list(zip(*words, *numbers, strict=True)), len(words))
 
 
 def _cost(key: str, value: float | None) -> str:
@@ -98,16 +119,18 @@ def _only_baseline(record: Record) -> str | None:
     return None if len(names) > 1 else names.pop()
 
 
-def _sections(record: Record) -> Iterator[tuple[str, Table]]:
-    """Each table, with its caption."""
-    scores = {key: SCORES[key] for key in record["scores"]}
-    yield _method(record), _table(record, "scores", scores, gains=True)
-    if classes := record["rows"][0]["classes"]:
+def _tables(record: Record) -> Iterator[Table]:
+    rows = record["rows"]
+    names = ["Row", *(row["name"] for row in rows)]
+    against = ["Against", *(row["against"] or "" for row in rows)]
+    words = [names] if _only_baseline(record) else [names, against]
+    yield _table(_method(record), words, _score_columns(rows, record["scores"]))
+    if rows[0]["classes"]:
         title = SCORES[record["per_class"].replace("ap", "map")].replace("mAP", "AP")
-        yield f"{title} by class.", _table(record, "classes", {name: name for name in classes})
+        yield _table(f"{title} by class.", [names], _class_columns(rows))
     size = f"{record['cost_size']} px" if record["cost_size"] else "each row's own size"
     speed = f"Images/s is from one array at a time to boxes, on {record['machine']}."
-    yield f"Costs at {size}. {speed}", _table(record, "costs", COSTS)
+    yield _table(f"Costs at {size}. {speed}", [names], _cost_columns(rows))
 
 
 def _notes(record: Record) -> list[str]:
@@ -127,9 +150,9 @@ def to_markdown(record: Record) -> str:
         )
 
     parts = [f"# {plain(record['title'])}", *(f"**{plain(text)}**" for text in record["caveats"])]
-    for caption, table in _sections(record):
-        header, *rows = ([plain(cell) for cell in line] for line in table)
-        parts += [plain(caption), markdown(header, rows, 1 + (header[1] == "Against"))]
+    for table in _tables(record):
+        header, *rows = ([plain(cell) for cell in line] for line in table.lines)
+        parts += [plain(table.caption), markdown(header, rows, table.words)]
     parts.append("\n".join(f"- {plain(note)}" for note in _notes(record)))
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -141,12 +164,13 @@ def to_latex(record: Record) -> str:
         return " ".join(text.split()).translate(str.maketrans(_LATEX))
 
     lines = []
-    for caption, table in _sections(record):
-        header, *rows = (" & ".join(map(plain, line)) + r" \\" for line in table)
-        words = plain(" ".join([f"{record['title']}.", *record["caveats"], caption]))
+    for table in _tables(record):
+        header, *rows = (" & ".join(map(plain, line)) + r" \\" for line in table.lines)
+        alignment = ("l" * table.words).ljust(len(table.lines[0]), "r")
+        words = plain(" ".join([f"{record['title']}.", *record["caveats"], table.caption]))
         lines += [r"\begin{table}", rf"\caption{{{words}}}", r"\centering"]
         lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
-        lines += [rf"\begin{{tabular}}{{l{'r' * (len(table[0]) - 1)}}}", r"\toprule", header]
+        lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header]
         lines += [r"\midrule", *rows, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""]
     return "\n".join(lines + [f"% {plain(note)}" for note in _notes(record)]) + "\n"
 

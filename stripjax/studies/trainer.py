@@ -53,8 +53,11 @@ class Trainer:
 
     def train(self, config: ConfigDict, classes: int, workdir: Path) -> None:
         """Resumes if it can. Ends by writing `results.json`, with `val` and `test` as in `eval`."""
-        own = self.network is not Network
-        train(config, workdir, self._module(config, classes) if own else None)
+        train(config, workdir, self._own_module(config, classes))
+
+    def cost_identity(self, config: ConfigDict, classes: int) -> str:
+        """Rows with the same one, and the same network settings, are timed once."""
+        return self.identity(config, classes)
 
     def cost(self, config: ConfigDict, classes: int) -> dict[str, float]:
         """`parameters`, `gflops`, and `images_per_second` from one array at a time to boxes."""
@@ -82,6 +85,9 @@ class Trainer:
 
     def _module(self, config: ConfigDict, classes: int) -> nn.Module:
         return self.network(Architecture(**config.model), classes)
+
+    def _own_module(self, config: ConfigDict, classes: int) -> nn.Module | None:
+        return None if self.network is Network else self._module(config, classes)
 
 
 def calls_per_second(call: Callable[[], Any]) -> float:
