@@ -8,7 +8,6 @@ import flax.linen as nn
 import numpy as np
 from PIL import Image
 from scipy import ndimage
-from tensorboardX.proto.event_pb2 import Event
 
 from stripjax import Detector, load_config, train
 from stripjax.data.dataset import Sample
@@ -180,6 +179,7 @@ def snapshot(workdir):
 
 def tensorboard_losses(workdir):
     import tensorflow as tf
+    from tensorboardX.proto.event_pb2 import Event  # loads PyTorch, so not in every process
 
     records = tf.data.TFRecordDataset([str(path) for path in workdir.glob("events.out.tfevents.*")])
     events = [Event.FromString(record) for record in records.as_numpy_iterator()]
