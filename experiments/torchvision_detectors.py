@@ -27,7 +27,7 @@ from stripjax.evaluation.scores import MIN_SCORE, score
 from stripjax.files import replacing, write_json
 from stripjax.inference.detections import Detections
 from stripjax.studies import Trainer
-from stripjax.studies.trainer import calls_per_second
+from stripjax.studies.trainer import Timed
 from stripjax.training.progress import fitness
 from stripjax.training.setup import Setup
 from stripjax.training.workdir import CHECKPOINTS, RESULTS
@@ -123,16 +123,15 @@ class Torchvision(Trainer):
             torch.nn.utils.clip_grad_norm_(model.parameters(), setup.config.optimiser.clip_norm)
             sgd.step()
 
-    @torch.no_grad()
-    def cost(self, config: ConfigDict, classes: int) -> dict[str, float]:
+    def to_time(self, config: ConfigDict, classes: int) -> Timed:
         model = self.build(config, classes, 0.5).eval()
         image = np.random.default_rng(0).integers(256, size=(*image_shape(config), 3), dtype="u1")
+
+        @torch.no_grad()
+        def detect() -> torch.Tensor:
+            return model([_tensor(image)])[0]["boxes"].cpu()
+
         with FlopCounterMode(display=False) as counter:
-            model([_tensor(image)])
-        return {
-            "parameters": sum(parameter.numel() for parameter in model.parameters()),
-            "gflops": counter.get_total_flops() / 1e9,
-            "images_per_second": calls_per_second(
-                lambda: model([_tensor(image)])[0]["boxes"].cpu()
-            ),
-        }
+            detect()
+        parameters = sum(parameter.numel() for parameter in model.parameters())
+        return {"parameters": parameters, "gflops": counter.get_total_flops() / 1e9}, detect

@@ -35,6 +35,10 @@ class Run:
     def finished(self) -> bool:
         return (self.workdir / RESULTS).exists()
 
+    @property
+    def classes(self) -> int:
+        return len(self.data.dataset.classes)
+
     def __str__(self) -> str:
         return f"{self.row.name}, split {self.split}, seed {self.seed}"
 
@@ -79,6 +83,16 @@ def plan(study: Study, budget: Budget, out: Path) -> list[Run]:
                 name = "-".join(filter(None, [row.trainer.label, facts, f"seed{seed}"]))
                 runs.append(Run(row, split, seed, seeded, data, out / "runs" / name))
     return sorted(runs, key=lambda run: (run.seed - given[run.row.name].seed, run.split))
+
+
+def costed(study: Study, run: Run) -> tuple[ConfigDict, str]:
+    """The config at which a row's cost is measured, and a digest that equal costs share."""
+    config = copy.deepcopy(run.config)
+    config.image_size = study.cost_size or config.image_size
+    config.inference.border = 0
+    sections = config.model.to_dict(), config.inference.to_dict()
+    identity = run.row.trainer.cost_identity(config, run.classes)
+    return config, digest(sections, config.image_size, config.precision, run.classes, identity)
 
 
 def _deciding(config: ConfigDict) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """A whole study: measure each row's cost, train what is missing, and write the tables."""
 
-import copy
 from pathlib import Path
 
 from ml_collections import ConfigDict
@@ -9,7 +8,7 @@ from stripjax import __version__
 from stripjax.config import flatten
 from stripjax.console import say
 from stripjax.files import write_json, write_whole
-from stripjax.studies.plan import Run, digest, plan
+from stripjax.studies.plan import Run, costed, digest, plan
 from stripjax.studies.plot import plot
 from stripjax.studies.pool import Job, Machine, work_through
 from stripjax.studies.study import Budget, StudyFile
@@ -74,18 +73,12 @@ def write_outputs(record: Record, folder: Path) -> None:
 def _job(file: StudyFile, run: Run, kind: str, title: str, config: ConfigDict, result: Path) -> Job:
     request = {"file": str(file.path), "source": file.source, "row": run.row.name, "kind": kind}
     settings = {key: str(value) for key, value in flatten(config.to_dict()).items()}
-    return Job(
-        title, request | {"settings": settings, "classes": len(run.data.dataset.classes)}, result
-    )
+    return Job(title, request | {"settings": settings, "classes": run.classes}, result)
 
 
 def _cost_job(file: StudyFile, run: Run, machine: Machine, out: Path) -> Job:
-    config, classes = copy.deepcopy(run.config), len(run.data.dataset.classes)
-    config.image_size = file.study.cost_size or config.image_size
-    config.inference.border = 0
-    facts = [config.model.to_dict(), config.inference.to_dict(), config.image_size, classes]
-    facts += [config.precision, run.row.trainer.cost_identity(config, classes)]
-    result = out / "costs" / digest(facts, machine.name, __version__) / "cost.json"
+    config, key = costed(file.study, run)
+    result = out / "costs" / digest(key, machine.name, __version__) / "cost.json"
     return _job(file, run, "cost", f"the cost of {run.row.name}", config, result)
 
 

@@ -26,6 +26,8 @@ from stripjax.training.run import train
 
 _TIMED_SECONDS, _TIMED_CALLS = 3, 10  # at least
 
+Timed = tuple[dict[str, float], Callable[[], Any]]  # `parameters` and `gflops`, and one detection
+
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
@@ -61,6 +63,10 @@ class Trainer:
 
     def cost(self, config: ConfigDict, classes: int) -> dict[str, float]:
         """`parameters`, `gflops`, and `images_per_second` from one array at a time to boxes."""
+        counts, call = self.to_time(config, classes)
+        return counts | {"images_per_second": calls_per_second(call)}
+
+    def to_time(self, config: ConfigDict, classes: int) -> Timed:
         model, shape = self._module(config, classes), image_shape(config)
         counts = describe(model, (*shape, config.model.channels))
         rng = np.random.default_rng(0)
@@ -77,11 +83,8 @@ class Trainer:
         description = Description.from_config(config, shape, None, names, anchors, [])
         engine = JaxEngine(model, description, variables, config.precision, jax.devices()[:1])
         detector = Detector(description, engine)
-        return {
-            "parameters": counts["parameters"],
-            "gflops": counts["gflops"],
-            "images_per_second": calls_per_second(lambda: detector(image, threshold=1.0)),
-        }
+        sizes = {key: counts[key] for key in ("parameters", "gflops")}
+        return sizes, lambda: detector(image, threshold=1.0)
 
     def _module(self, config: ConfigDict, classes: int) -> nn.Module:
         return self.network(Architecture(**config.model), classes)
