@@ -17,7 +17,7 @@ from stripjax.console import say
 from stripjax.runtime import configure
 from stripjax.studies import Study
 from stripjax.studies.plan import Run, costed, plan
-from stripjax.studies.study import SMOKE
+from stripjax.studies.study import COSTS, SMOKE
 from stripjax.studies.tables import markdown
 
 # The other studies have no further networks.
@@ -26,7 +26,7 @@ STUDIES = [
     *(f"fpd_table{n}" for n in (2, 4, 5, 8)),
     "networks",
 ]
-HEADER = ["Study", "Row", "Parameters, M", "Paper", "GFLOPs", "Paper", "Images/s", "Paper"]
+HEADER = ["Study", "Row", "Parameters", "Paper, M", "GFLOPs", "Paper", "Images/s", "Paper"]
 
 
 def in_turns(calls: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
@@ -48,19 +48,25 @@ def _rows(names: Sequence[str]) -> Iterator[tuple[str, Study, Run]]:
 
 
 def table(names: Sequence[str], rounds: int) -> str:
+    """Leaves out a row that would repeat both a network and the paper's figures for it."""
     counts, calls, rows = {}, {}, []
+    shown: set[tuple[str, str, float]] = set()
     for name, study, run in _rows(names):
         config, key = costed(study, run)
+        paper = {k: v for k, v in study.paper.get(run.row.name, {}).items() if k in COSTS}
+        figures = {(key, *figure) for figure in paper.items()}
+        if key not in calls or not figures <= shown:
+            rows.append((name, run.row.name, key, paper))
+            shown |= figures
         if key not in calls:
             say(f"Compiling {name}: {run.row.name}")
             counts[key], calls[key] = run.row.trainer.to_time(config, run.classes)
             calls[key]()
-        rows.append((name, run.row.name, key, study.paper.get(run.row.name, {})))
     rates, lines, above = in_turns(calls, rounds), [], ""
     for name, row, key, paper in rows:
-        printed = {cost: f"{value:.4g}" for cost, value in paper.items()}
+        printed = {cost: f"{value}" for cost, value in paper.items()}
         line = [f"`{name}`" * (name != above), row]
-        line += [f"{counts[key]['parameters'] / 1e6:.2f}", printed.get("parameters", "")]
+        line += [f"{counts[key]['parameters']:,}", printed.get("parameters", "")]
         line += [f"{counts[key]['gflops']:.1f}", printed.get("gflops", "")]
         lines.append([*line, f"{rates[key]:#.3g}", printed.get("images_per_second", "")])
         above = name

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, Small, squares_config
 
-from experiments import enlarging
+from experiments import costs, enlarging
 from experiments.torchvision_detectors import Torchvision, scored, targets
 from stripjax import load_config
 from stripjax.config import SHIPPED
@@ -19,6 +19,7 @@ from stripjax.data.prepare import prepare
 from stripjax.inference.model_file import read_model
 from stripjax.models.architecture import Architecture
 from stripjax.models.network import Network
+from stripjax.studies import Trainer
 from stripjax.studies.plan import configured
 from stripjax.studies.study import SMOKE
 from stripjax.training.adapt import adapted_to_path
@@ -70,6 +71,21 @@ def test_the_cumulative_table_ends_at_the_whole_network():
     rows = shipped("fpd_table5").rows
     assert [len(row.settings) for row in rows] == [6, 5, 4, 3, 2, 1, 0]
     assert [row.against for row in rows[1:]] == [row.name for row in rows[:-1]]
+
+
+def test_the_cost_table_times_each_network_once_and_repeats_no_row(monkeypatch):
+    called = []
+
+    def to_time(self, config, classes):
+        counts = {"parameters": config.model.widths[-1], "gflops": 1.0}
+        return counts, lambda: called.append(config.model.to_json())
+
+    monkeypatch.setattr(Trainer, "to_time", to_time)
+    lines = costs.table(["cgnet_table3", "cgnet_table4", "networks"], rounds=2).splitlines()[2:]
+    rows = [line.split(" | ")[1:4] for line in lines]
+    assert rows[:4] == [[name, "256", ""] for name in ("CA", "SE", "CBAM", "ECA")]
+    assert rows[4:6] == [["YOLOv5s", "512", "7.0"], ["CG-Net", "256", "2.3"]]
+    assert (len(set(called)), called) == (7, called[:7] * 3)
 
 
 @pytest.fixture

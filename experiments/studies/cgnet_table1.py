@@ -12,7 +12,7 @@ MODULES: dict[str, dict[str, object]] = {
     "CARAFE + BiFPN": {"model.upsample": "carafe", "model.fusion": "bifpn"},
 }
 BASE = "YOLOv5s, narrowed"
-NOTE = "Built on the narrowed base, which is inferred from the paper's counts."
+NOTE = "Built on the narrowed base, which is inferred. The paper's is a little smaller still."
 COLUMNS = f"{papers.MAPS} parameters gflops images_per_second"
 
 STUDY = Study(

@@ -5,8 +5,8 @@ from stripjax.studies import Row, Study, figures
 
 COLUMNS = f"{papers.MAPS} parameters gflops images_per_second"
 NOTE = (
-    "The paper does not say how the backbone joins the neck. The last output is 384 wide here, "
-    "which fits its parameter count but not its GFLOPs."
+    "The paper does not give the neck's widths, which decide much of the count. The last "
+    "output is 384 wide here, which fits its parameter count but not its GFLOPs."
 )
 
 STUDY = Study(

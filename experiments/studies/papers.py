@@ -30,14 +30,14 @@ NEU_CLS = "NEU-CLS has no published boxes, so the paper's scores are on labels o
 
 NOTE_CGNET = "The paper has no code, and this reading of its text has 7% more GFLOPs."
 NOTE_FPD = "3.8 GFLOPs are in deformable convolutions, which the usual PyTorch counter skips."
-NOTE_YOLOV3 = "The paper does not say which YOLOv3 it counts; CG-Net's paper has our count."
+NOTE_YOLOV3 = "The paper's GFLOPs fit a count of multiply-adds at 800×1280, which is 193.3 here."
 NOTE_FASTER_RCNN = (
-    "torchvision's, on ResNet-50 with FPN, from random weights. The paper names neither a backbone "
-    "nor a size, and its count may be of multiply-adds."
+    "torchvision's, on ResNet-50 with FPN, from random weights. The paper's GFLOPs fit a count of "
+    "multiply-adds at 800×1280, which is 206.0 here."
 )
 NOTE_SSD = (
-    "torchvision's SSD300, on VGG-16, from random weights and always at 300 px. The paper names "
-    "neither a backbone nor a size."
+    "torchvision's SSD300, on VGG-16, from random weights and always at 300 px. The paper's GFLOPs "
+    "fit a count of multiply-adds at 512 px, which is 88.3 here."
 )
 FPD_TABLE_2 = figures(
     f"{MAPS} {CLASSES} images_per_second gflops",
