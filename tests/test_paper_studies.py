@@ -3,11 +3,14 @@
 import functools
 import importlib
 import json
+import sys
 
 import jax
 import numpy as np
 import pytest
-from helpers import ROOT, Small, squares_config
+import torch
+from helpers import ROOT, Small, results, squares_config
+from processes import before_call
 
 from experiments import costs, enlarging
 from experiments.torchvision_detectors import Torchvision, scored, targets
@@ -154,3 +157,30 @@ def test_torchvisions_labels_and_boxes_reach_our_evaluator_unchanged(with_ssie, 
 
     assert scored(Oracle(), samples, data)["map50_95"] == 1
     assert Torchvision(kind="ssd").identity(with_ssie, 2) != Torchvision().identity(with_ssie, 2)
+
+
+def test_a_torchvision_run_resumes_to_the_same_weights(with_ssie, tmp_path, monkeypatch):
+    class Toy(torch.nn.Linear):
+        def forward(self, images, wanted=None):
+            boxes = super().forward(torch.stack(images).mean((2, 3)))
+            if wanted:
+                return {"box": (boxes - torch.rand(4)).square().mean()}
+            box, one = torch.tensor([[0.0, 0, 30, 30]]), torch.ones(1)
+            return [{"boxes": box + boxes, "scores": one, "labels": one.long()}]
+
+    def build(self, config, classes, threshold):
+        torch.manual_seed(0)
+        return Toy(3, 4)
+
+    monkeypatch.setattr(Torchvision, "build", build)
+    with_ssie.epochs, with_ssie.augment.ssie.copies = 2, 0
+    Torchvision().train(with_ssie, 2, tmp_path / "whole")
+    before_call(Torchvision, "_epoch", 2, sys.exit, monkeypatch.setattr)
+    with pytest.raises(SystemExit):
+        Torchvision().train(with_ssie, 2, tmp_path / "stopped")
+    before_call(Torchvision, "_epoch", 2, sys.exit, monkeypatch.setattr)  # one epoch is left
+    Torchvision().train(with_ssie, 2, tmp_path / "stopped")
+    whole, resumed = (torch.load(path)["model"] for path in tmp_path.glob("*/checkpoints/last.pt"))
+    torch.testing.assert_close(whole, resumed, atol=0, rtol=0)
+    assert not torch.equal(whole["bias"], build(None, with_ssie, 2, 0).bias)
+    assert results(tmp_path / "whole") == results(tmp_path / "stopped")

@@ -120,7 +120,7 @@ def test_tables_have_means_gains_gaps_and_users_text_as_text(squares, tmp_path):
     odd = "=a|b_ <i>&$x$ [50%]"
 
     class Labelled(Trainer):
-        label, caveat = "leaked", "LEAKED: beware"
+        label, caveat = "leaked", "LEAKED: see --help"
 
         def identity(self, config, classes):
             return "another"
@@ -156,9 +156,9 @@ def test_tables_have_means_gains_gaps_and_users_text_as_text(squares, tmp_path):
     assert runs[2].workdir.name.startswith("leaked-")
     latex = (out / "table.tex").read_text()
     assert r"=a\textbar{}b\_ \textless{}i\textgreater{}\&\$x\$ {[}50\%{]} & 2 of 3" in latex
-    assert latex.count("LEAKED") == latex.count(r"\caption") == 3
+    assert latex.count("LEAKED: see -{}-help") == latex.count(r"\caption") == 3
     lines = list(csv.DictReader((out / "table.csv").read_text().splitlines()))
-    assert {line["caveat"] for line in lines} == {"LEAKED: beware"}
+    assert {line["caveat"] for line in lines} == {"LEAKED: see --help"}
     cells = {(line["row"], line["measure"]): line for line in lines}
     assert float(cells[f"'{odd}", "map50"]["low"]) == pytest.approx(0.03 - 0.12706, abs=1e-4)
     assert cells["base", "ap50:dark"]["status"] == "not run"

@@ -161,7 +161,8 @@ def to_latex(record: Record) -> str:
     """Floats for a document that uses the booktabs and graphicx packages."""
 
     def plain(text: str) -> str:
-        return " ".join(text.split()).translate(str.maketrans(_LATEX))
+        escaped = " ".join(text.split()).translate(str.maketrans(_LATEX))
+        return re.sub(r"-(?=-)", "-{}", escaped)  # two would make a dash
 
     lines = []
     for table in _tables(record):
