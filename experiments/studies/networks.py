@@ -12,7 +12,7 @@ STUDY = Study(
     [
         Row("YOLOv5s"),
         Row("CG-Net", config="cgnet_neu", note=papers.NOTE_CGNET),
-        Row(FPD_BASELINE, papers.network("yolov5s_neu") | PLAIN, "fpd_neu"),
+        Row(FPD_BASELINE, papers.network("yolov5s_neu") | PLAIN, "fpd_neu", against=FPD_BASELINE),
         Row("YOLOv5s-FPD", PLAIN, "fpd_neu", against=FPD_BASELINE, note=papers.NOTE_FPD),
         Row("fast", {"optimiser.nominal_batch": 1}, "fast", note="Our own network and recipe."),
     ],

@@ -29,7 +29,7 @@ class State(NamedTuple):
     step: Array
     variables: Variables
     optimiser: OptimiserState
-    anchors: Any  # (3, 3, 2) in pixels, or None for the anchor-free head
+    anchors: Any  # (levels, 3, 2) in pixels, or None for the anchor-free head
 
     @property
     def averaged(self) -> Variables:
